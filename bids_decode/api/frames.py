@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,7 +14,8 @@ from bids_decode.inputs.confounds import no_confounds, read_confounds
 from bids_decode.limits import MIN_FRAMES
 from bids_decode.settings.study import Cleaning
 from bids_decode.signals.cleaning import prepare
-from bids_decode.signals.extraction import Source, Weights, extract
+from bids_decode.signals.extraction import Source, extract
+from bids_decode.signals.weighting import Weights
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.formats import read_header, with_other_hemisphere
 from bids_decode.spaces.masks import choose_space, find_brain
@@ -82,7 +82,7 @@ def open_run(run: Run, space: Space | None) -> tuple[Source, int]:
         if space is None:
             raise UsageError(f"{run} is a file, but the estimator was fitted on arrays. Pass an array.")
         paths = with_other_hemisphere(Path(run))
-        return Source(str(run), space.n_locations, partial(space.stream, paths)), read_header(paths).n_frames
+        return Source.of_files(space, paths), read_header(paths).n_frames
     if is_image(run) or np.ndim(run) == 4:
         if not isinstance(space, VolumeSpace) or len(run.shape) != 4:
             raise DataError(
@@ -95,13 +95,13 @@ def open_run(run: Run, space: Space | None) -> tuple[Source, int]:
             for start in range(0, len(volumes), space.chunk_frames):
                 yield np.array([sample(volume) for volume in volumes[start : start + space.chunk_frames]], np.float32)
 
-        return Source("The image", space.n_locations, stream), len(volumes)
+        return Source("The image", np.arange(space.n_locations), stream), len(volumes)
     shape = np.shape(run)
     if len(shape) != 2 or (space is not None and shape[1] != space.n_locations):
         raise DataError(
             f"An array of (n_frames, {space.n_locations if space else 'n_features'}) is needed, not {shape}."
         )
-    return Source("The array", shape[1], lambda: [np.array(run, np.float32)]), shape[0]
+    return Source("The array", np.arange(shape[1]), lambda: [np.array(run, np.float32)]), shape[0]
 
 
 def read_signals(

@@ -19,7 +19,7 @@ from bids_decode.outputs.decoder import load_decoder
 from bids_decode.pipeline.identity import identify_files
 from bids_decode.pipeline.resources import choose_device
 from bids_decode.settings import Settings
-from bids_decode.signals.extraction import Weights
+from bids_decode.signals.weighting import Weights
 from bids_decode.spaces import boxes
 from bids_decode.spaces.formats import with_other_hemisphere
 from bids_decode.spaces.masks import read_maps

@@ -19,7 +19,7 @@ from bids_decode.pipeline.signals import (
     is_cached,
     locate_signals,
 )
-from bids_decode.signals.extraction import Weights
+from bids_decode.signals.weighting import Weights
 
 logger = logging.getLogger(__name__)
 

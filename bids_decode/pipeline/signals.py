@@ -4,7 +4,6 @@ import math
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,7 +24,8 @@ from bids_decode.pipeline.resources import count_network_bytes
 from bids_decode.settings.study import DEFAULT_LAG
 from bids_decode.signals.activation import design_contrasts
 from bids_decode.signals.cleaning import prepare
-from bids_decode.signals.extraction import Source, Weights, extract
+from bids_decode.signals.extraction import Source, extract
+from bids_decode.signals.weighting import Weights
 from bids_decode.spaces import boxes
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.volume import VolumeSpace
@@ -131,7 +131,7 @@ def extract_signals(context: Context, basis: Basis, space: Space, signals: Signa
         contrasts = design_contrasts(
             run.events or (), states, usable=run.usable, regressors=run.confounds.regressors, **timing
         )
-    source = Source(str(run.run.bold[0]), space.n_locations, partial(space.stream, run.run.bold))
+    source = Source.of_files(space, run.run.bold)
     found = extract(source, weights=weights, usable=run.usable, stored=run.timing.stored, contrasts=contrasts)
     if signals.activation and contrasts is not None:
         with context.store.writing(*signals.activation, context.sources(run, events=True)) as draft:

@@ -1,24 +1,36 @@
 """One pass over a run: weighted means of its frames, and the activation of each state."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
+from pathlib import Path
+from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from bids_decode.errors import DataError
-
-Weights: TypeAlias = np.ndarray | sparse.csr_array
+from bids_decode.signals.weighting import Weights, prepare_product
+from bids_decode.spaces.base import Space
 
 
 @dataclass(frozen=True)
 class Source:
-    """`stream()` yields a run's frames as (n, n_locations) float32 chunks, which may be overwritten."""
+    """`stream()` yields a run's frames as (n, n_locations) float32 chunks, which may be overwritten.
+
+    order : (n_locations,) the location in each column of a chunk
+    """
 
     name: str
-    n_locations: int
+    order: np.ndarray
     stream: Callable[[], Iterable[np.ndarray]]
+
+    @classmethod
+    def of_files(cls, space: Space, paths: Sequence[Path]) -> Self:
+        return cls(str(paths[0]), space.compact_order, partial(space.stream_compactly, paths))
+
+    @property
+    def n_locations(self) -> int:
+        return len(self.order)
 
 
 @dataclass(frozen=True)
@@ -47,32 +59,33 @@ def extract(
     (n_contrasts, n_frames), with rows that sum to zero over the usable frames.
     """
     contrasts = np.empty((0, len(usable)), np.float32) if contrasts is None else contrasts.astype(np.float32)
-    dead = np.zeros(source.n_locations, bool)
-    signals, activation, failed_midway = _pass_over(source, weights, usable, stored, contrasts, dead)
+    dead, columns = np.zeros(source.n_locations, bool), np.empty_like(source.order)
+    columns[source.order] = np.arange(source.n_locations)
+    weigh = partial(np.take, indices=columns, axis=1) if weights is None else prepare_product(weights, source.order)
+    signals = np.zeros((len(usable), source.n_locations if weights is None else weights.shape[0]), np.float32)
+    read = partial(_pass_over, source, weigh, signals, usable, stored, contrasts, dead)
+    activation, failed_midway = read()
     if failed_midway and weights is not None:  # such a location is in the earlier means
-        signals, activation, _ = _pass_over(source, weights, usable, stored, contrasts, dead)
+        activation, _ = read()
     if dead.all():
         raise DataError(f"{source.name} has no location with a number in every usable frame. Is a whole frame NaN?")
-    if weights is None:
-        signals[:, dead] = 0
-    else:
-        totals = weights @ (~dead).astype(np.float32)
-        signals /= np.where(totals > 0, totals, 1)
+    totals = weigh((~dead).astype(np.float32)[None])[0]
+    signals *= (totals > 0) / np.where(totals > 0, totals, 1).astype(np.float32)
     if not np.ptp(signals[usable], axis=0).any():
         raise DataError(f"{source.name} is constant over time everywhere in the mask.")
-    return Extraction(signals, activation * ~dead, int(dead.sum()))
+    return Extraction(signals, (activation * ~dead).take(columns, axis=1), int(dead.sum()))
 
 
 def _pass_over(
     source: Source,
-    weights: Weights | None,
+    weigh: Callable[[np.ndarray], np.ndarray],
+    signals: np.ndarray,
     usable: np.ndarray,
     stored: np.ndarray,
     contrasts: np.ndarray,
     dead: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Signals, activation, and whether a location failed after the first chunk. Marks `dead` locations."""
-    signals = np.zeros((len(usable), source.n_locations if weights is None else weights.shape[0]), np.float32)
+) -> tuple[np.ndarray, bool]:
+    """Fill `signals` and mark `dead` columns. Returns the activation, and whether one failed after the first chunk."""
     # The last row sums the frames, for their variance.
     design = np.vstack([contrasts, np.ones((1, len(usable)), np.float32)])
     sums, squares = np.zeros((len(design), len(dead)), np.float32), np.zeros(len(dead), np.float32)
@@ -86,7 +99,7 @@ def _pass_over(
         with np.errstate(invalid="ignore"):
             dead |= ~np.isfinite(np.ones(len(chunk), np.float32) @ chunk)  # one fast pass finds NaN and infinity
         chunk[:, np.flatnonzero(dead)] = 0
-        signals[frames] = chunk if weights is None else (weights @ chunk.T).T
+        signals[frames] = weigh(chunk)
         if origin is None:
             origin, n_dead_at_first = chunk[0].copy(), dead.sum()
         if len(contrasts):
@@ -94,4 +107,4 @@ def _pass_over(
             sums += design[:, frames] @ chunk
             squares += np.einsum("tl,tl->l", chunk, chunk)
     spread = np.sqrt(np.maximum(squares / usable.sum() - (sums[-1] / usable.sum()) ** 2, 0))
-    return signals, sums[:-1] / np.where(spread > 0, spread, np.float32(np.inf)), dead.sum() > n_dead_at_first
+    return sums[:-1] / np.where(spread > 0, spread, np.float32(np.inf)), dead.sum() > n_dead_at_first

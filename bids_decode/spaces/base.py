@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bids_decode.spaces.header import Header
 
-CHUNK_VALUES = 8_000_000
+CHUNK_VALUES = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,15 @@ class Space(ABC):
     def mesh_sizes(self) -> dict[str, int]:
         """Vertices in the mesh of each hemisphere, L and R, that the space has."""
         return {}
+
+    @property
+    def compact_order(self) -> np.ndarray:
+        """The locations, with neighbours together as far as that makes reading and weighing them faster."""
+        return np.arange(self.n_locations)
+
+    def stream_compactly(self, paths: Sequence[Path]) -> Iterator[np.ndarray]:
+        """As `stream`, with the columns in `compact_order`."""
+        return self.stream(paths)
 
     @property
     def chunk_frames(self) -> int:

@@ -64,21 +64,26 @@ def _measure_inflated(path: Path) -> tuple[int, int]:
     return crc, size
 
 
+def read_scaling(path: Path) -> tuple[np.float32, np.float32]:
+    """The slope and intercept that turn stored numbers into values."""
+    proxy = load_lazily(path).dataobj
+    return np.float32(proxy.slope), np.float32(proxy.inter)
+
+
 def stream_volumes(path: Path) -> Iterator[np.ndarray]:
-    """Each (nx, ny, nz) volume in turn. The array is reused, so copy what must be kept."""
+    """Each (nx, ny, nz) volume in turn, as stored, without its scaling."""
     image, shape, n_frames = _load_volumes(path)
-    stored = np.empty(math.prod(shape), image.get_data_dtype())
-    slope, intercept = np.float32(image.dataobj.slope), np.float32(image.dataobj.inter)
+    dtype = image.get_data_dtype()
+    n_bytes = math.prod(shape) * dtype.itemsize
     with reading(path), igzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
         file.seek(image.dataobj.offset)
         for frame in range(n_frames):
-            if file.readinto(stored.view(np.uint8).data) < stored.nbytes:
+            if len(stored := file.read(n_bytes)) < n_bytes:
                 raise damaged(path, f"it ends in frame {frame + 1} of {n_frames}")
             if frame == n_frames - 1:
                 while file.read(BLOCK):  # gzip's checksum is only tested at the end of the stream
                     pass
-            volume = stored.reshape(shape, order="F")
-            yield volume if (slope, intercept) == (1, 0) else volume * slope + intercept
+            yield np.frombuffer(stored, dtype).reshape(shape, order="F")
 
 
 def write_volumes(file: IO[bytes], volumes: Iterator[np.ndarray], shape: tuple[int, ...], affine: np.ndarray) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,8 @@ from bids_decode.spaces.header import Header
 
 GRID_TOLERANCE = 0.01  # voxels
 LEAST_COVERED = 0.5
+BRICK = (16, 8, 8)  # voxels
+ALL = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +80,13 @@ class VolumeSpace(Space):
         return affines.apply_affine(np.linalg.inv(affine) @ self.affine, np.argwhere(self.mask)).T
 
     def sampler(
-        self, shape: Sequence[int], affine: np.ndarray, *, nearest: bool = False
+        self, shape: Sequence[int], affine: np.ndarray, *, nearest: bool = False, order: np.ndarray | slice = ALL
     ) -> Callable[[np.ndarray], np.ndarray]:
-        """A function from a volume on the given grid to its values here: zero beyond that grid."""
-        positions = self.locate(affine)
+        """A function from a volume on the given grid to its values at the locations `order`: zero beyond that grid."""
+        if tuple(shape) == self.mask.shape and np.array_equal(affine, self.affine):
+            own = np.ravel_multi_index(np.nonzero(self.mask), self.mask.shape, order="F")[order]
+            return lambda volume: volume.ravel(order="F").take(own)
+        positions = self.locate(affine)[:, order]
         voxels = np.rint(positions).astype(int)
         inside = ((voxels >= 0) & (voxels < np.array(shape)[:, None])).all(axis=0)
         if not nearest and np.abs(positions - voxels).max() > GRID_TOLERANCE:
@@ -88,19 +94,36 @@ class VolumeSpace(Space):
 
             return lambda volume: inside * map_coordinates(volume, positions, np.float32, order=1, mode="nearest")
         index = np.ravel_multi_index(tuple(voxels), tuple(shape), mode="clip", order="F")
-        if inside.all():
-            return lambda volume: volume.ravel(order="F").take(index)
         return lambda volume: np.where(inside, volume.ravel(order="F").take(index), 0)
 
-    def stream(self, paths: Sequence[Path], *, nearest: bool = False) -> Iterator[np.ndarray]:
+    @cached_property
+    def compact_order(self) -> np.ndarray:
+        """Brick by brick, as a file lists them: few maps reach into a brick, and its voxels lie near in memory."""
+        x, y, z = (np.arange(n) // size for n, size in zip(self.mask.shape, BRICK, strict=True))
+        bricks = (x[:, None, None] + (x[-1] + 1) * (y[:, None] + (y[-1] + 1) * z)).astype(np.uint16)
+        in_file = self.unmask(np.arange(self.n_locations, dtype=np.int32)).T[self.mask.T]
+        return in_file[np.argsort(bricks.T[self.mask.T], kind="stable")]
+
+    def stream_compactly(self, paths: Sequence[Path]) -> Iterator[np.ndarray]:
+        return self.stream(paths, order=self.compact_order)
+
+    def stream(
+        self, paths: Sequence[Path], *, nearest: bool = False, order: np.ndarray | slice = ALL
+    ) -> Iterator[np.ndarray]:
         header = self.read_header(paths, whole=False)
-        sample = self.sampler(header.shape, np.asarray(header.affine), nearest=nearest)
-        if not nearest and (covered := sample(np.ones(header.shape, np.uint8)).mean()) < LEAST_COVERED:
-            raise DataError(f"{paths[0]} covers only {covered:.0%} of the mask in use. Is it in another space?")
+        sample = self.sampler(header.shape, np.asarray(header.affine), nearest=nearest, order=order)
+        inside = sample(np.ones(header.shape, np.uint8, order="F")) > 0
+        if not nearest and inside.mean() < LEAST_COVERED:
+            raise DataError(f"{paths[0]} covers only {inside.mean():.0%} of the mask in use. Is it in another space?")
+        slope, intercept = nifti.read_scaling(paths[0])
+        intercepts = intercept * inside
         chunk = np.empty((min(self.chunk_frames, header.n_frames), self.n_locations), np.float32)
         for frame, volume in enumerate(nifti.stream_volumes(paths[0])):
             row = frame % len(chunk)
             chunk[row] = sample(volume)
+            if (slope, intercept) != (1, 0):  # after sampling, as most of a volume lies outside the mask
+                chunk[row] *= slope
+                chunk[row] += intercepts
             if row == len(chunk) - 1 or frame == header.n_frames - 1:
                 yield chunk[: row + 1]
 

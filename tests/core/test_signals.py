@@ -1,21 +1,27 @@
+import nibabel as nib
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from nilearn.glm.first_level import compute_regressor
+from nilearn.image import resample_img
 from nilearn.signal import clean as nilearn_clean
+from scipy import sparse
 
 from bids_decode.decoding.labels import Event
 from bids_decode.errors import DataError
 from bids_decode.signals.activation import design_contrasts
 from bids_decode.signals.cleaning import clean
 from bids_decode.signals.extraction import Source, extract
+from bids_decode.signals.weighting import prepare_product
+from bids_decode.spaces.volume import VolumeSpace
 
 ALL = np.ones(60, bool)
 
 
 def chunked(frames):
-    return Source("run", frames.shape[1], lambda: np.array_split(frames.astype(np.float32), 4))
+    order = np.random.default_rng(0).permutation(frames.shape[1])
+    return Source("run", order, lambda: np.array_split(frames[:, order].astype(np.float32), 4))
 
 
 def test_cleaning_equals_nilearns():
@@ -72,3 +78,24 @@ def test_activation_recovers_responses_that_nilearn_models():
     contrasts = design_contrasts(events, "ab", tr=2, start=0, shift=0, usable=ALL, regressors=np.empty((60, 0)))
     found = extract(chunked(frames), weights=None, usable=ALL, stored=ALL, contrasts=contrasts)
     np.testing.assert_allclose(found.activation * frames.std(axis=0), [[3, 0, 1], [0, -2, 1]], atol=0.06)
+
+
+@pytest.mark.parametrize(("n_maps", "density"), [(5, 1), (40, 0.001), (700, 0.002)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_tiled_product_is_the_plain_one(n_maps, density, form):
+    rng = np.random.default_rng(n_maps)
+    weights = (rng.random((n_maps, 3500)) * (rng.random((n_maps, 3500)) < density)).astype(np.float32)
+    frames, order = rng.normal(size=(6, 3500)).astype(np.float32), rng.permutation(3500)
+    weights[:, order[1000:2100]] = 0  # a whole tile without weight
+    np.testing.assert_allclose(prepare_product(form(weights), order)(frames[:, order]), frames @ weights.T, atol=1e-4)
+
+
+@pytest.mark.parametrize("shift", [0, 3, 2.5])
+def test_a_scaled_image_gives_nilearns_signals_on_any_grid(tmp_path, shift):
+    rng = np.random.default_rng(0)
+    image = nib.Nifti1Image(rng.normal(1000, 50, (35, 20, 18, 60)), np.eye(4), dtype=np.int16)
+    image.to_filename(path := tmp_path / "a.nii.gz")
+    space = VolumeSpace(rng.random((30, 20, 18)) < 0.5, nib.affines.from_matvec(np.eye(3), [shift, 0, 0]))
+    expected = resample_img(nib.load(path), space.affine, space.mask.shape, "linear").get_fdata()[space.mask].T
+    found = extract(Source.of_files(space, [path]), weights=None, usable=ALL, stored=ALL)
+    np.testing.assert_allclose(found.signals, expected, rtol=1e-5)
