@@ -12,6 +12,7 @@ from bids_decode.networks.personal import fit_person
 from bids_decode.networks.quality import correlate
 from bids_decode.networks.template import fit_template
 from bids_decode.settings.networks import NetworkOptions
+from bids_decode.stash import MemoryStash
 
 
 def build(cohort: Cohort, n_people: int, *, first: int = 0, seed: int = 0, **settings) -> Networks:
@@ -46,7 +47,9 @@ def recover(cohort: Cohort, n_people: int) -> list:
 def compare_modes(cohort: Cohort, n_sample: int, n_people: int) -> list[list]:
     template, people = build(cohort, n_sample), cohort.people(n_people)
     order, bare = match(template.weights, cohort.population), replace(template, coupling=None, n_people=0)
-    jointly = fit_jointly(people, template, cohort.adjacency, NetworkOptions(), store={}, device="cpu")
+    jointly = fit_jointly(
+        people, template, cohort.adjacency, NetworkOptions(), stashes=[MemoryStash() for _ in people], device="cpu"
+    )
     modes = {
         "joint": timed(list, jointly),
         "frozen table": timed(fit_each, people, template, cohort.adjacency),

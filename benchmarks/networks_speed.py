@@ -14,6 +14,7 @@ from bids_decode.networks.graph import count_neighbours, normalise
 from bids_decode.networks.maps import FLOOR, Networks, scale_to_peak
 from bids_decode.networks.personal import fit_person
 from bids_decode.settings.networks import NetworkOptions
+from bids_decode.stash import MemoryStash
 
 Size = tuple[int, int, int]  # vertices, networks, frames
 N_SAMPLE = 10
@@ -101,7 +102,8 @@ def run_template(cohort: Cohort, n_people: int) -> tuple[Networks, float]:
     from bids_decode.networks.template import fit_template  # a personal fit never loads scikit-learn
 
     people, options = cohort.people(n_people), NetworkOptions(n_networks=cohort.n_networks)
-    template, seconds = timed(fit_template, people, cohort.adjacency, options, seed=0, device="cpu")
+    stashes = [MemoryStash() for _ in people]
+    template, seconds = timed(fit_template, people, cohort.adjacency, options, seed=0, device="cpu", stashes=stashes)
     return template, seconds - sum(person.seconds for person in people)
 
 

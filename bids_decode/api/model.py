@@ -71,7 +71,7 @@ class TrainedModel:
         basis, space = self._basis, self._basis.space
         if basis.kind != "networks":
             raise UsageError(f"This model reads {basis.kind}, so it has no networks to fit.")
-        options, adjacency = self._settings.networks, space.neighbours(basis.faces())
+        options, adjacency = self._settings.networks, basis.neighbours()
         runs = partial(clean_runs, person, space, tr, self._settings.cleaning)
         return fit_person(runs, basis.networks(), adjacency, options, device=self._device)[0].weights
 

@@ -14,6 +14,7 @@ from bids_decode.decoding.models.base import Model
 from bids_decode.decoding.plan import Plan
 from bids_decode.decoding.recording import Frames, Recording
 from bids_decode.decoding.splits import assign_folds
+from bids_decode.stash import select
 
 LONGEST_LAG = 10.0  # seconds
 N_LAG_FOLDS = 3
@@ -47,8 +48,7 @@ class Fit:
     @classmethod
     def restore(cls, about: dict[str, Any], tensors: dict[str, torch.Tensor], *, device: str) -> Self:
         def restore(decoder: str, config: dict[str, Any], prefix: str) -> Model:
-            own = {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-            return model_class(decoder).restore(config, own, device=device)
+            return model_class(decoder).restore(config, select(tensors, prefix), device=device)
 
         model = restore(about["decoder"], about["config"], "model.")
         linear = restore("linear", about["linear"], "linear.") if about["linear"] else None

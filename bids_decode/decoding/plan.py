@@ -2,27 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self
-
-import torch
+from typing import Self
 
 from bids_decode.decoding.labels import REST
 from bids_decode.settings import Settings
 from bids_decode.settings.attention import AttentionOptions
 from bids_decode.settings.sequence import SequenceOptions
-
-
-class Checkpoints(Protocol):
-    """Somewhere that survives the process, so that a killed fit resumes."""
-
-    def load(self) -> dict[str, torch.Tensor] | None: ...
-
-    def save(self, tensors: dict[str, torch.Tensor]) -> None: ...
+from bids_decode.stash import Stash
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """n_states is None for regression on `Recording.target`; rest is the index of the baseline state."""
+    """n_states : None for regression on `Recording.target`
+    rest : the index of the baseline state
+    checkpoints : somewhere that survives the process, so that a killed fit resumes
+    """
 
     decoder: str
     n_states: int | None
@@ -33,11 +27,11 @@ class Plan:
     attention: AttentionOptions = field(default_factory=AttentionOptions)
     seed: int = 0
     device: str = "cpu"
-    checkpoints: Checkpoints | None = None
+    checkpoints: Stash | None = None
 
     @classmethod
     def of(
-        cls, settings: Settings, states: Sequence[object] | None, *, device: str, checkpoints: Checkpoints | None = None
+        cls, settings: Settings, states: Sequence[object] | None, *, device: str, checkpoints: Stash | None = None
     ) -> Self:
         return cls(
             decoder=str(settings.decoding.decoder),

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
-Tensors = dict[str, torch.Tensor]
+from bids_decode.stash import Tensors, copy_to_cpu, select
+
+_PLAIN = ("name", "step", "history", "best_loss", "n_stale", "n_plateaus")
 
 
 @dataclass
@@ -51,31 +53,16 @@ class Progress:
         for key in _PLAIN:
             setattr(self, key, notes[key])
         self.losses = list(tensors["losses"].to(device))
-        self.best_weights = _select(tensors, "best")
-        self.network.load_state_dict(_select(tensors, "network"))
+        self.best_weights = select(tensors, "best/")
+        self.network.load_state_dict(select(tensors, "network/"))
         if notes["scaler"]:
             self.scaler.load_state_dict(notes["scaler"])
         state = self.optimizer.state_dict()
         for index, parameter in enumerate(self.network.parameters()):
             # The fused optimiser needs its moments laid out in memory as their parameter is.
-            if saved := _select(tensors, f"optimizer{index}"):
+            if saved := select(tensors, f"optimizer{index}/"):
                 state["state"][index] = {
                     key: torch.empty_like(parameter).copy_(value) if value.ndim else value.clone()
                     for key, value in saved.items()
                 }
         self.optimizer.load_state_dict(state)
-
-
-_PLAIN = ("name", "step", "history", "best_loss", "n_stale", "n_plateaus")
-
-
-def copy_to_cpu(tensors: Tensors) -> Tensors:
-    """Contiguous copies that share no memory, as safetensors needs."""
-    return {
-        key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).contiguous()
-        for key, value in tensors.items()
-    }
-
-
-def _select(tensors: Tensors, group: str) -> Tensors:
-    return {key.split("/", 1)[1]: value for key, value in tensors.items() if key.startswith(f"{group}/")}

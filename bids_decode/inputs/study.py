@@ -86,7 +86,7 @@ def check_study(
             left_out[run.name] = reason
         elif checked:
             kept.append(checked)
-    tasks, rest = (_by_participant([run for run in kept if run.run.is_rest == flag]) for flag in (False, True))
+    tasks, rest = (group_by_participant([run for run in kept if run.run.is_rest == flag]) for flag in (False, True))
     network_runs = {label: rest.get(label, own) for label, own in tasks.items()} if with_networks else {}
     is_fitted = not (settings.features.template and settings.networks.network_fit == "group")
     if with_networks and is_fitted and settings.decoding.causal:
@@ -130,7 +130,7 @@ def _explain_no_events(index: Index, chosen: Chosen) -> MissingInputError:
     return MissingInputError(f"No events for the task runs: {where}. Name the raw dataset with --raw.")
 
 
-def _by_participant(runs: list[CheckedRun]) -> dict[str, list[CheckedRun]]:
+def group_by_participant(runs: Sequence[CheckedRun]) -> dict[str, list[CheckedRun]]:
     grouped: dict[str, list[CheckedRun]] = {}
     for run in runs:
         grouped.setdefault(run.participant, []).append(run)

@@ -1,6 +1,6 @@
 """The collaborative model over a whole cohort, with one person in memory at a time."""
 
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -8,10 +8,12 @@ from scipy import sparse
 from tqdm import tqdm
 
 from bids_decode.networks.maps import Networks, Person
+from bids_decode.networks.personal import summarise_for
 from bids_decode.networks.quality import Quality, assess
 from bids_decode.networks.solver import solve_maps
-from bids_decode.networks.summary import Summary, choose_rank, summarise
+from bids_decode.networks.summary import Summary, pack, unpack
 from bids_decode.settings.networks import NetworkOptions
+from bids_decode.stash import Stash
 
 N_SWEEPS = 2
 
@@ -22,38 +24,33 @@ def fit_jointly(
     adjacency: sparse.csr_array,
     options: NetworkOptions,
     *,
-    store: MutableMapping[int, np.ndarray],
+    stashes: Sequence[Stash],
+    summaries: Sequence[Stash] = (),
     device: str | torch.device,
 ) -> Iterator[tuple[Networks, Quality]]:
     """Each person's maps and quality, in order, with everyone coupled to everyone else in the cohort.
 
     Everyone is read once and fitted against the template. Each sweep then refits one person after another
-    against the others' latest maps. `store` holds person i's summary at 2i and their maps at 2i + 1.
+    against the others' latest maps. Between turns a person waits in one of `stashes`. `summaries` are the
+    stashes that `fit_template` may have filled.
     """
-    n_networks, n_locations = template.weights.shape
-    table = np.zeros((n_networks, n_locations))  # float64, since maps are added and taken out again
-    n_frames = []
+    table = np.zeros(template.weights.shape)  # float64, since maps are added and taken out again
 
-    def refit(index: int, summary: Summary, others: np.ndarray | None, n_others: int) -> np.ndarray:
+    def refit(stash: Stash, summary: Summary, others: np.ndarray | None, n_others: int) -> np.ndarray:
         weights = solve_maps(summary, template.weights, adjacency, options, others=others, n_others=n_others)
-        store[2 * index + 1] = weights
+        stash.save(pack(summary) | {"weights": torch.from_numpy(weights)})
         table[:] += weights**2
         return weights
 
     for index, person in enumerate(tqdm(people, "Joint networks: reading", disable=None, leave=False)):
-        summary = summarise(person, n_locations, rank=choose_rank(n_networks), device=device)
-        store[2 * index] = _pack(summary)
-        n_frames.append(summary.n_frames)
-        refit(index, summary, template.coupling, template.n_people)
+        summary = summarise_for(template, person, summaries[index] if summaries else None, device=device)
+        refit(stashes[index], summary, template.coupling, template.n_people)
     for sweep in range(1, N_SWEEPS + 1):
-        for index in tqdm(range(len(people)), f"Joint networks: sweep {sweep}", disable=None, leave=False):
-            rows = torch.tensor(store[2 * index], device=device)
-            summary = Summary(rows[3:], rows[0], rows[1], rows[2], n_frames[index])
-            table -= store[2 * index + 1] ** 2
-            weights = refit(index, summary, table.clip(0).astype(np.float32), len(people) - 1)
+        for stash in tqdm(stashes, f"Joint networks: sweep {sweep}", disable=None, leave=False):
+            kept = stash.load()
+            assert kept is not None
+            table -= kept["weights"].numpy() ** 2
+            summary = unpack(kept, device)
+            weights = refit(stash, summary, table.clip(0).astype(np.float32), len(people) - 1)
             if sweep == N_SWEEPS:
                 yield Networks(weights, template.template_hash), assess(weights, template.weights, summary)
-
-
-def _pack(summary: Summary) -> np.ndarray:
-    return torch.vstack([summary.total, summary.counts, summary.energy, summary.components]).cpu().numpy()

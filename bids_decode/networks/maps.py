@@ -21,6 +21,7 @@ class Networks:
     template_hash: str
     coupling: np.ndarray | None = None  # like weights: the sum of squared personal maps; templates only
     n_people: int = 0  # how many people that sum runs over
+    rank: int = 0  # of those people's summaries
 
 
 def hash_weights(weights: np.ndarray) -> str:

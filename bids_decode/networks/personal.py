@@ -1,13 +1,16 @@
 """One person's networks, against a frozen template."""
 
+from dataclasses import replace
+
 import torch
 from scipy import sparse
 
 from bids_decode.networks.maps import Networks, Person, scale_to_peak
 from bids_decode.networks.quality import Quality, assess
 from bids_decode.networks.solver import solve_maps
-from bids_decode.networks.summary import choose_rank, summarise
+from bids_decode.networks.summary import Summary, choose_rank, summarise
 from bids_decode.settings.networks import NetworkOptions
+from bids_decode.stash import Stash
 
 
 def fit_person(
@@ -17,10 +20,10 @@ def fit_person(
     options: NetworkOptions,
     *,
     device: str | torch.device,
+    stash: Stash | None = None,
 ) -> tuple[Networks, Quality]:
     """The person's maps, in the template's order and zero where they have no data, and their quality."""
-    n_networks, n_locations = template.weights.shape
-    summary = summarise(person, n_locations, rank=choose_rank(n_networks), device=device)
+    summary = summarise_for(template, person, stash, device=device)
     if options.network_fit == "group":
         weights = scale_to_peak(template.weights * summary.covered)
     else:
@@ -33,3 +36,11 @@ def fit_person(
             n_others=template.n_people,
         )
     return Networks(weights, template.template_hash), assess(weights, template.weights, summary)
+
+
+def summarise_for(template: Networks, person: Person, stash: Stash | None, *, device: str | torch.device) -> Summary:
+    """Everyone is read as the template's own people were, so what `fit_template` left in `stash` can stand in."""
+    n_networks, n_locations = template.weights.shape
+    rank = choose_rank(n_networks)
+    summary = summarise(person, n_locations, rank=template.rank or rank, device=device, stash=stash)
+    return replace(summary, components=summary.components[:rank])

@@ -11,6 +11,7 @@ import torch
 
 from bids_decode.errors import DataError
 from bids_decode.networks.maps import Person
+from bids_decode.stash import Stash, Tensors, copy_to_cpu
 
 BLOCK = 600  # frames folded in at a time; the cost of a fold grows with its square
 N_PROBES = 30_000  # locations that are enough to find the leading time courses
@@ -30,6 +31,16 @@ class Summary:
         return (self.counts > 0).cpu().numpy()
 
 
+def pack(summary: Summary) -> Tensors:
+    return copy_to_cpu({name: torch.as_tensor(value) for name, value in vars(summary).items()})
+
+
+def unpack(tensors: Tensors, device: str | torch.device) -> Summary:
+    # Copies, because sums round differently over a file's unaligned memory.
+    parts = {name: tensors[name].to(device, copy=True) for name in ("components", "total", "counts", "energy")}
+    return Summary(**parts, n_frames=int(tensors["n_frames"]))
+
+
 def choose_rank(n_networks: int) -> int:
     return max(2 * n_networks, 64)
 
@@ -41,8 +52,15 @@ def check_run(run: np.ndarray, n_locations: int) -> None:
         raise DataError("A run holds NaN or infinite values, so no networks can be fitted.")
 
 
-def summarise(person: Person, n_locations: int, *, rank: int, device: str | torch.device) -> Summary:
-    """Read a person once, scaling each location of each run to [0, 1] as the model asks."""
+def summarise(
+    person: Person, n_locations: int, *, rank: int, device: str | torch.device, stash: Stash | None = None
+) -> Summary:
+    """Read a person once, scaling each location of each run to [0, 1] as the model asks.
+
+    If `stash` holds their summary, that is taken and nothing is read.
+    """
+    if stash and (kept := stash.load()):
+        return unpack(kept, device)
     summary = None
     for run in person():
         check_run(run, n_locations)

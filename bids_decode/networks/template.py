@@ -16,13 +16,13 @@ from bids_decode.networks.maps import FLOOR, Networks, Person, hash_weights
 from bids_decode.networks.quality import DUPLICATE, correlate
 from bids_decode.networks.solver import solve_maps
 from bids_decode.networks.start import cluster_locations, unmix
-from bids_decode.networks.summary import Summary, check_run, choose_rank, merge, summarise
+from bids_decode.networks.summary import Summary, check_run, choose_rank, merge, pack, summarise
 from bids_decode.settings.networks import NetworkOptions
+from bids_decode.stash import Stash
 
 T = TypeVar("T")
 DEFAULT_NETWORKS, MOST_AUTO_NETWORKS = 90, 150
 N_ESTIMATES = 7  # runs on which the number of networks is estimated
-KEPT_BYTES = 2**30  # people whose summaries do not fit in this are read a second time
 N_ROUNDS = 3
 CLEARLY_LESS = 0.9
 REDUNDANT = 0.1  # share of a typical network's variance that pruning asks a network to add
@@ -36,43 +36,50 @@ def fit_template(
     seed: int,
     device: str | torch.device,
     n_jobs: int = 1,
+    stashes: Sequence[Stash] = (),
 ) -> Networks:
     """The maps that fit everyone's frames at once, and the table of these people's own squared maps.
 
-    `n_jobs` people are worked on at a time. They are added up in order, so the result is the same.
+    `n_jobs` people are worked on at a time. They are added up in order, so the result is the same. Each
+    person's summary is left in one of `stashes`; without those, people are read twice.
     """
     if not people:
         raise DataError("A template needs at least one participant with usable runs.")
     asked = options.n_networks
-    rank = choose_rank(MOST_AUTO_NETWORKS if asked == "auto" else asked or DEFAULT_NETWORKS)
+    rank = choose_template_rank(options)
     read = partial(summarise, n_locations=adjacency.shape[0], rank=rank, device=device)
     share = 0 if isinstance(asked, int) else -(-N_ESTIMATES // len(people))
     estimates: list[list[Dimension]] = [[] for _ in people]
-    kept: dict[int, Summary] = {}
 
     def read_first(index: int) -> Summary:
         quota = min(share, N_ESTIMATES - index * share)
-        return read(partial(_estimate_in_passing, people[index], adjacency, estimates[index], quota))
+        summary = read(partial(_estimate_in_passing, people[index], adjacency, estimates[index], quota))
+        if stashes:
+            stashes[index].save(pack(summary))
+        return summary
 
     # torch loads its GPU linear algebra on first use, which fails if two threads do so at once.
     torch.linalg.inv(torch.eye(1, device=device))
     group = None
-    for index, summary in enumerate(_map_people(read_first, len(people), n_jobs, "Template: reading")):
+    for summary in _map_people(read_first, len(people), n_jobs, "Template: reading"):
         # The group keeps more components than a person, so that weak shared ones can build up.
         group = merge(group, summary, rank=3 * rank // 2)
-        if (index + 1) * summary.components.nbytes <= KEPT_BYTES:
-            kept[index] = summary
     assert group is not None
     n_networks = _choose_number(asked, [estimate for own in estimates for estimate in own], group)
     weights = _fit_group(group, n_networks, adjacency, options, seed)
 
     def fit_own(index: int) -> np.ndarray:
-        return solve_maps(kept.pop(index) if index in kept else read(people[index]), weights, adjacency, options)
+        return solve_maps(read(people[index], stash=stashes[index] if stashes else None), weights, adjacency, options)
 
     coupling = np.zeros_like(weights)
     for own in _map_people(fit_own, len(people), n_jobs, "Template: coupling"):
         coupling += own**2
-    return Networks(weights, hash_weights(weights), coupling, len(people))
+    return Networks(weights, hash_weights(weights), coupling, len(people), rank)
+
+
+def choose_template_rank(options: NetworkOptions) -> int:
+    asked = options.n_networks
+    return choose_rank(MOST_AUTO_NETWORKS if asked == "auto" else asked or DEFAULT_NETWORKS)
 
 
 def _map_people(work: Callable[[int], T], n_people: int, n_jobs: int, title: str) -> Iterator[T]:

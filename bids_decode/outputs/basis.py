@@ -32,7 +32,7 @@ class Basis:
     label : its `seg` label in file names
     names : of the features; empty for voxels and clips
     about : what only some kinds have. Networks: `from` (rest, task or elsewhere), `participants`, `n_people`,
-        and the `contents` of its source runs.
+        the `contents` of its source runs and, unless it is from elsewhere, the `rank` of their summaries.
         Atlas: `n_empty` regions. Clips: `pooling`, `raw`, `per_person`, and the input's `grid` and `affine`.
     """
 
@@ -56,10 +56,11 @@ class Basis:
         return sparse.csr_array(parts, shape=(len(self.names), self.space.n_locations))
 
     def networks(self) -> Networks:
-        return Networks(self.maps().toarray(), self.hash, self.array("coupling"), self.about["n_people"])
+        weights, about = self.maps().toarray(), self.about
+        return Networks(weights, self.hash, self.array("coupling"), about["n_people"], about.get("rank", 0))
 
-    def faces(self) -> dict[str, np.ndarray]:
-        return {hemi: np.asarray(self.array(f"faces.{hemi}")) for hemi in self.space.mesh_sizes}
+    def neighbours(self) -> sparse.csr_array:
+        return self.space.neighbours({hemi: np.asarray(self.array(f"faces.{hemi}")) for hemi in self.space.mesh_sizes})
 
 
 def encode_basis(

@@ -1,7 +1,7 @@
 """Building each kind of basis from a sample of the study."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,13 @@ from scipy import sparse
 
 from bids_decode.errors import DataError, MissingInputError, UsageError
 from bids_decode.inputs.inspection import CheckedRun
-from bids_decode.inputs.study import Study
+from bids_decode.inputs.study import Study, group_by_participant
 from bids_decode.networks.maps import scale_to_peak
 from bids_decode.outputs.basis import Basis, encode_basis, load_basis
 from bids_decode.pipeline.adoption import check_fits
 from bids_decode.pipeline.context import Context
+from bids_decode.pipeline.readings import read_cleaned, stash_summary
 from bids_decode.pipeline.resources import choose_device, count_network_bytes, count_workers
-from bids_decode.signals.cleaning import clean
 from bids_decode.spaces import atlases, boxes, library
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.masks import choose_space, read_maps
@@ -42,21 +42,6 @@ def name_task(runs: Sequence[CheckedRun]) -> str:
 
 def describe_maps(basis: Basis, sources: Sequence[str]) -> dict[str, Any]:
     return {"LabelMap": list(basis.names), "TemplateHash": basis.hash, "SpatialReference": sources[0]}
-
-
-def read_cleaned(space: Space, runs: Sequence[CheckedRun]) -> Iterator[np.ndarray]:
-    """The usable frames of each run, one run at a time, as the network fits take them."""
-    for run in runs:
-        values = space.read(run.run.bold)
-        if not run.timing.stored.all():  # cut frames get their place in time back, and are masked
-            values = values[run.timing.stored.cumsum() - 1]
-        clean(values, tr=run.timing.tr, usable=run.usable, regressors=run.confounds.regressors)
-        if not values.any():
-            raise DataError(f"{run.run.bold[0]} is constant, or not a number, everywhere in the mask.")
-        for row, frame in enumerate(np.flatnonzero(run.usable)):  # in place, as a copy may take gigabytes
-            values[row] = values[frame]
-        yield values[: run.usable.sum()]
-        del values
 
 
 def find_space(context: Context, runs: Sequence[CheckedRun], space_name: str) -> Space:
@@ -112,17 +97,25 @@ def _find_networks(
         if len(weights) < 2 or not weights.any(axis=1).all():
             raise DataError(f"--template {path} needs two maps or more, each with some weight in the mask.")
         return weights, {"n_people": 0, "from": "elsewhere", "participants": [], "contents": []}, {}
-    from bids_decode.networks.template import MOST_AUTO_NETWORKS, fit_template
+    from bids_decode.networks.template import MOST_AUTO_NETWORKS, choose_template_rank, fit_template
 
     runs = list_template_runs(context, sample)
-    labels = list(dict.fromkeys(run.participant for run in runs))
-    people = [partial(read_cleaned, space, [run for run in runs if run.participant == label]) for label in labels]
+    cohort, rank = group_by_participant(runs), choose_template_rank(settings.networks)
+    people = [partial(read_cleaned, space, own) for own in cohort.values()]
+    stashes = [stash_summary(context, space, own, rank=rank) for own in cohort.values()]
     seed, device = settings.decoding.random_seed, choose_device(settings.execution)
     n_bytes = count_network_bytes(space.n_locations, max(len(run.usable) for run in runs), MOST_AUTO_NETWORKS)
     n_jobs = count_workers(settings.execution, len(people), n_bytes)
-    template = fit_template(people, space.neighbours(faces), settings.networks, seed=seed, device=device, n_jobs=n_jobs)
-    about = {"n_people": template.n_people, "participants": labels, "contents": list(map(context.identify, runs))}
-    about["from"] = "rest" if all(run.run.is_rest for run in runs) else "task"
+    template = fit_template(
+        people, space.neighbours(faces), settings.networks, seed=seed, device=device, n_jobs=n_jobs, stashes=stashes
+    )
+    about = {
+        "n_people": template.n_people,
+        "participants": list(cohort),
+        "contents": list(map(context.identify, runs)),
+        "rank": template.rank,
+        "from": "rest" if all(run.run.is_rest for run in runs) else "task",
+    }
     return template.weights, about, {} if template.coupling is None else {"coupling": template.coupling}
 
 

@@ -1,7 +1,7 @@
 """The personal-networks stage."""
 
 import tempfile
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -16,15 +16,17 @@ from bids_decode.outputs import names
 from bids_decode.outputs.atomic import LEFTOVER
 from bids_decode.outputs.basis import Basis
 from bids_decode.outputs.fingerprints import fingerprint
+from bids_decode.outputs.stash import FileStash
 from bids_decode.pipeline.adoption import PERSONAL_FIT
-from bids_decode.pipeline.builders import describe_maps, name_task, read_cleaned
+from bids_decode.pipeline.builders import describe_maps, name_task
 from bids_decode.pipeline.context import Context, Slot
+from bids_decode.pipeline.readings import read_cleaned, stash_summary
 from bids_decode.pipeline.resources import choose_device
 
 if TYPE_CHECKING:
     from bids_decode.networks.quality import Quality
 
-REVISION = 1
+REVISION = 2
 
 
 def _name(basis: Basis, runs: Sequence[CheckedRun]) -> dict[str, str]:
@@ -55,28 +57,32 @@ def locate_networks(context: Context, basis: Basis, cohort: dict[str, list[Check
 def fit_networks(context: Context, basis: Basis, runs: Sequence[CheckedRun], slot: Slot) -> None:
     from bids_decode.networks.personal import fit_person
 
-    person, adjacency = partial(read_cleaned, basis.space, runs), basis.space.neighbours(basis.faces())
-    device = choose_device(context.settings.execution)
-    _write(
-        context,
-        basis,
-        runs,
-        slot,
-        *fit_person(person, basis.networks(), adjacency, context.settings.networks, device=device),
+    template, device = basis.networks(), choose_device(context.settings.execution)
+    person, stash = (
+        partial(read_cleaned, basis.space, runs),
+        stash_summary(context, basis.space, runs, rank=template.rank),
     )
+    fit = fit_person(person, template, basis.neighbours(), context.settings.networks, device=device, stash=stash)
+    _write(context, basis, runs, slot, *fit)
 
 
 def fit_cohort(context: Context, basis: Basis, cohort: dict[str, list[CheckedRun]], slots: dict[str, Slot]) -> None:
     from bids_decode.networks.joint import fit_jointly
 
-    people = [partial(read_cleaned, basis.space, runs) for runs in cohort.values()]
-    adjacency, device = basis.space.neighbours(basis.faces()), choose_device(context.settings.execution)
-    context.store.work.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=context.store.work, prefix=".", suffix=LEFTOVER) as folder:
-        options, shelf = context.settings.networks, _Shelf(Path(folder))
-        fits = fit_jointly(people, basis.networks(), adjacency, options, store=shelf, device=device)
-        for label, (networks, quality) in zip(cohort, fits, strict=True):
-            _write(context, basis, cohort[label], slots[label], networks, quality)
+    template, store = basis.networks(), context.store
+    store.work.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=store.work, prefix=".", suffix=LEFTOVER) as folder:
+        fits = fit_jointly(
+            [partial(read_cleaned, basis.space, runs) for runs in cohort.values()],
+            template,
+            basis.neighbours(),
+            context.settings.networks,
+            stashes=[FileStash(store, Path(folder, f"sub-{label}.json"), label) for label in cohort],
+            summaries=[stash_summary(context, basis.space, runs, rank=template.rank) for runs in cohort.values()],
+            device=choose_device(context.settings.execution),
+        )
+        for label, fit in zip(cohort, fits, strict=True):
+            _write(context, basis, cohort[label], slots[label], *fit)
 
 
 def _write(
@@ -99,28 +105,3 @@ def _write(
 
 def read_networks(basis: Basis, slot: Slot) -> np.ndarray:
     return basis.space.read([slot.path.with_name(name) for name in slot.read()["Maps"]])
-
-
-class _Shelf(MutableMapping[int, np.ndarray]):
-    """Arrays on disk, so that a sweep over the cohort holds one person at a time."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def __getitem__(self, key: int) -> np.ndarray:
-        try:
-            return np.load(self.folder / f"{key}.npy")
-        except FileNotFoundError:
-            raise KeyError(key) from None
-
-    def __setitem__(self, key: int, value: np.ndarray) -> None:
-        np.save(self.folder / f"{key}.npy", value)
-
-    def __delitem__(self, key: int) -> None:
-        (self.folder / f"{key}.npy").unlink()
-
-    def __iter__(self) -> Iterator[int]:
-        return (int(path.stem) for path in self.folder.iterdir())
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)

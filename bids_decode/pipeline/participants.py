@@ -9,6 +9,7 @@ from bids_decode.inputs.study import Study
 from bids_decode.outputs.basis import Basis
 from bids_decode.pipeline.context import Context, Slot
 from bids_decode.pipeline.networks import fit_cohort, fit_networks, locate_networks, read_networks
+from bids_decode.pipeline.readings import drop_summary
 from bids_decode.pipeline.resources import count_memory, run_jobs, using_threads
 from bids_decode.pipeline.signals import (
     Signals,
@@ -61,10 +62,15 @@ def prepare_participants(context: Context, basis: Basis, people: dict[str, Parti
     stale = {label: list_stale(context, person) for label, person in people.items()}
     waiting = [person for label, person in people.items() if stale[label] or lacks_networks(context, person)]
     logger.info("Networks and signals: %d of %d participant(s) to compute.", len(waiting), len(people))
-    if not waiting:
-        return
     if is_cached(basis):
         check_disk(context, basis, [signals.run for own in stale.values() for signals in own])
+    if waiting:
+        _prepare_all(context, basis, people, waiting)
+    for label in people if basis.kind == "networks" else ():
+        drop_summary(context, label)
+
+
+def _prepare_all(context: Context, basis: Basis, people: dict[str, Participant], waiting: list[Participant]) -> None:
     n_bytes = max(count_bytes(basis, person.runs, person.network_runs) for person in waiting)
     if n_bytes / 2 > (granted := count_memory(context.settings.execution)):
         raise DataError(

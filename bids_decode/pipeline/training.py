@@ -1,42 +1,17 @@
 """The training stage: a model for each fold, then the final one."""
 
 import logging
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bids_decode.errors import UsageError
 from bids_decode.outputs.decoder import RECORD, TEMPLATE, add_fit
-from bids_decode.outputs.store import Store
+from bids_decode.outputs.stash import FileStash
 from bids_decode.pipeline.evaluation import evaluate_fold
 from bids_decode.pipeline.experiment import Experiment
 from bids_decode.pipeline.resources import choose_device, count_cpus, run_jobs, using_threads
 from bids_decode.pipeline.signals import WIDEST_TABLE
 
-if TYPE_CHECKING:
-    import torch
-
 logger = logging.getLogger(__name__)
 BYTES_PER_VALUE = 16  # a fit holds a few float32 copies of the signals
-
-
-@dataclass(frozen=True)
-class StoredCheckpoints:
-    store: Store
-    path: Path
-    fingerprint: str
-
-    def load(self) -> "dict[str, torch.Tensor] | None":
-        import safetensors.torch
-
-        is_current = self.store.current(self.path, self.fingerprint)
-        return safetensors.torch.load_file(self.path.with_suffix(".safetensors")) if is_current else None
-
-    def save(self, tensors: "dict[str, torch.Tensor]") -> None:
-        import safetensors.torch
-
-        with self.store.writing(self.path, self.fingerprint, []) as draft:
-            draft.add_bare(self.path.with_suffix(".safetensors"), safetensors.torch.save(tensors))
 
 
 def list_folds(experiment: Experiment) -> list[int]:
@@ -92,9 +67,7 @@ def _train(experiment: Experiment, fold: int, device: str) -> None:
 
     context, states, slot = experiment.context, experiment.task.states, experiment.model(fold)
     settings, store = context.settings, context.store
-    checkpoints = StoredCheckpoints(
-        store, store.work / "checkpoints" / f"{experiment.name}_fold-{fold}.json", slot.fingerprint
-    )
+    checkpoints = FileStash(store, store.work / "checkpoints" / f"{experiment.name}_fold-{fold}.json", slot.fingerprint)
     plan = Plan.of(settings, states, device=device, checkpoints=checkpoints)
     runs = [(run, experiment.signals[run.name].load()) for run in experiment.training_runs(fold)]
     source = experiment.source
@@ -110,5 +83,4 @@ def _train(experiment: Experiment, fold: int, device: str) -> None:
         add_fit(draft, fit, experiment.describe_model(fold))
         if not fold:
             draft.add_bare(slot.path.with_name(TEMPLATE), experiment.basis.path.read_bytes())
-
     store.remove(checkpoints.path)

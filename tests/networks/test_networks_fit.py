@@ -23,14 +23,15 @@ from bids_decode.networks.summary import summarise
 from bids_decode.networks.template import fit_template
 from bids_decode.pipeline.resources import using_threads
 from bids_decode.settings.networks import NetworkOptions
+from bids_decode.stash import MemoryStash
 
 COHORT = Cohort(make_sphere(2000), 8, 300, seed=3)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
-def build(people=None, adjacency=COHORT.adjacency, *, seed=0, device="cpu", **options):
+def build(people=None, adjacency=COHORT.adjacency, *, seed=0, device="cpu", stashes=(), **options):
     people = COHORT.people(6) if people is None else people
-    return fit_template(people, adjacency, NetworkOptions(**options), seed=seed, device=device)
+    return fit_template(people, adjacency, NetworkOptions(**options), seed=seed, device=device, stashes=stashes)
 
 
 def fit(runs, template, adjacency=COHORT.adjacency, *, device="cpu", **options):
@@ -69,14 +70,17 @@ def test_new_people_are_recovered_in_the_templates_order(cohort):
         assert set(quality.flag) == {"ok"}
 
 
-def test_template_is_the_same_for_any_seed_thread_count_or_memory_limit(template, monkeypatch):
+def test_template_is_the_same_for_any_seed_or_thread_count_and_reads_people_once(template):
     people = COHORT.people(6)
-    np.testing.assert_array_equal(build(people, seed=2**40).weights, template.weights)
+    stashes = [MemoryStash() for _ in people]
+    again = build(people, seed=2**40, stashes=stashes)
+    np.testing.assert_array_equal(again.weights, template.weights)
+    np.testing.assert_array_equal(again.coupling, template.coupling)
+    own, _ = fit_person(people[0], again, COHORT.adjacency, NetworkOptions(), device="cpu", stash=stashes[0])
     assert [person.n_calls for person in people] == [1] * 6
     with threadpool_limits(2):
         np.testing.assert_allclose(build().weights, template.weights, atol=0.051)
-    monkeypatch.setattr(template_module, "KEPT_BYTES", 0)
-    np.testing.assert_array_equal(build().coupling, template.coupling)
+    np.testing.assert_array_equal(own.weights, fit(people[0](), template)[0].weights)
 
 
 def test_only_one_run_is_in_memory_at_a_time():
@@ -89,7 +93,7 @@ def test_only_one_run_is_in_memory_at_a_time():
         return run
 
     build([lambda: (simulate() for _ in range(2))] * 2)
-    assert len(seen) == 4
+    assert len(seen) == 8
 
 
 @pytest.mark.parametrize("options", [{"n_networks": "auto"}, {"n_networks": 16, "prune": True}])
@@ -205,7 +209,9 @@ def test_each_fault_is_flagged():
 
 def test_joint_fit_is_a_fixed_point_of_the_collaborative_model(template):
     people, options = COHORT.people(4, first=30), NetworkOptions()
-    fits = list(fit_jointly(people, template, COHORT.adjacency, options, store={}, device="cpu"))
+    fits = list(
+        fit_jointly(people, template, COHORT.adjacency, options, stashes=[MemoryStash() for _ in people], device="cpu")
+    )
     assert [person.n_calls for person in people] == [1] * 4
     maps = np.array([networks.weights for networks, _ in fits])
     for index, person in enumerate(people):
@@ -232,7 +238,14 @@ def test_gpu_template_matches_the_cpus(template):
 def test_gpu_personal_and_joint_fits_match_the_cpus(template):
     results = []
     for device in ("cpu", "cuda"):
-        joint = fit_jointly(COHORT.people(2), template, COHORT.adjacency, NetworkOptions(), store={}, device=device)
+        joint = fit_jointly(
+            COHORT.people(2),
+            template,
+            COHORT.adjacency,
+            NetworkOptions(),
+            stashes=[MemoryStash(), MemoryStash()],
+            device=device,
+        )
         results.append([fit([COHORT.rest(30) * (np.arange(2000) > 99)], template, device=device), *joint])
     for (expected, expected_quality), (found, quality) in zip(*results, strict=True):
         np.testing.assert_allclose(found.weights, expected.weights, atol=5e-3)

@@ -6,10 +6,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import nibabel as nib
 import pytest
 from studies import MNI, QUICK, compute, copy, read_metrics, snapshot, write, write_tiny
+
+from bids_decode.spaces import nifti
 
 LINEAR = ("--decoder", "linear", "--folds", "3")
 
@@ -39,6 +42,23 @@ def test_a_cluster_chain_gives_the_bytes_of_group_alone(small_study, small_resul
     for fold in "20":
         compute(study, out, *LINEAR, "--fold", fold)
     assert snapshot(compute(study, out, *LINEAR)) == snapshot(small_results)
+
+
+@pytest.mark.parametrize("fit", ["personal", "joint"])
+def test_each_image_is_read_once_and_no_summary_is_left(small_study, tmp_path, fit):
+    with mock.patch.object(nifti, "stream_volumes", wraps=nifti.stream_volumes) as stream:
+        out = compute(small_study, tmp_path, "--stop-after", "signals", "--network-fit", fit)
+    read = [call.args[0] for call in stream.call_args_list if "_bold" in call.args[0].name]
+    assert sorted(read) == sorted(small_study.rglob("*preproc_bold.nii.gz"))
+    assert not list(out.glob("work/summaries/*"))
+
+
+def test_a_lost_or_damaged_summary_changes_nothing(small_study, small_results, tmp_path):
+    study = copy(small_study, tmp_path / "study")
+    lost, damaged, *_ = compute(study, tmp_path / "out", "--stop-after", "template").glob("work/summaries/*tensors")
+    lost.unlink()
+    damaged.write_bytes(damaged.read_bytes()[:-999] + bytes(999))
+    assert snapshot(compute(study, tmp_path / "out", *LINEAR)).items() >= snapshot(small_results).items()
 
 
 @pytest.mark.parametrize("damage", ["cut", "flip", "remove"])

@@ -30,9 +30,9 @@ from bids_decode.decoding.attention.transfer import transfer_weights
 from bids_decode.decoding.devices import is_gpu
 from bids_decode.decoding.models.base import Model
 from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.progress import copy_to_cpu
 from bids_decode.decoding.recording import Recording
 from bids_decode.errors import DataError, UsageError
+from bids_decode.stash import copy_to_cpu
 
 # Input values in one pass: what stays in a CPU's cache, and what fills a GPU.
 CPU_PASS_VALUES, GPU_PASS_VALUES = 2e6, 4e7

@@ -22,6 +22,7 @@ from bids_decode.decoding.sequence.timing import match_tr, resample
 from bids_decode.decoding.sequence.traits import TraitRecipe
 from bids_decode.decoding.sequence.validation import hold_out_scored
 from bids_decode.errors import UsageError
+from bids_decode.stash import copy_to_cpu, select
 
 NETWORK = "network."
 KEPT_IN_FINE_TUNING = ("features", "basis", "loadings")
@@ -71,14 +72,12 @@ class RecurrentModel(Model):
     @classmethod
     def restore(cls, config: dict[str, Any], tensors: dict[str, torch.Tensor], *, device: str) -> Self:
         network = Network(**config["network"])
-        network.load_state_dict(
-            {name.removeprefix(NETWORK): t for name, t in tensors.items() if name.startswith(NETWORK)}
-        )
+        network.load_state_dict(select(tensors, NETWORK))
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items() if not name.startswith(NETWORK)}
         return cls(config, arrays, network.to(device).eval())
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        weights = {name: tensor.cpu().clone() for name, tensor in self.network.state_dict(prefix=NETWORK).items()}
+        weights = copy_to_cpu(self.network.state_dict(prefix=NETWORK))
         return weights | {name: torch.from_numpy(array.copy()) for name, array in self.recipe.arrays.items()}
 
     def predict(self, recordings: Sequence[Recording]) -> list[np.ndarray]:

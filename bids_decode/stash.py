@@ -1,0 +1,38 @@
+"""Where numerical code puts tensors aside without knowing of files."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    import torch
+
+Tensors: TypeAlias = "dict[str, torch.Tensor]"
+
+
+class Stash(Protocol):
+    """Room for one set of contiguous tensors on the CPU. `load` gives None if it holds nothing."""
+
+    def load(self) -> "Tensors | None": ...
+
+    def save(self, tensors: Tensors) -> None: ...
+
+
+@dataclass
+class MemoryStash:
+    tensors: "Tensors | None" = None
+
+    def load(self) -> "Tensors | None":
+        return self.tensors
+
+    def save(self, tensors: Tensors) -> None:
+        self.tensors = tensors
+
+
+def select(tensors: Tensors, prefix: str) -> Tensors:
+    """Those whose names start with `prefix`, without it."""
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+def copy_to_cpu(tensors: Tensors) -> Tensors:
+    """Contiguous copies that share no memory, as safetensors needs."""
+    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
