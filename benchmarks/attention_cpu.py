@@ -11,7 +11,7 @@ from benchmarks import attention_data as data
 from benchmarks.attention_plain import PlainNetwork
 from benchmarks.attention_throughput import PAPER_GRID, make_examples, time_ours, time_plain
 from bids_decode.decoding.attention import recipes
-from bids_decode.decoding.attention.fitting import choose_execution
+from bids_decode.decoding.attention.fitting import choose_acceleration
 from bids_decode.decoding.attention.network import Architecture
 from bids_decode.decoding.models import attention4d
 from bids_decode.decoding.plan import Plan
@@ -25,7 +25,7 @@ def compare_throughput(*, quick: bool) -> None:
     how = {"device": "cpu", "batch_size": 4, "n_warm": 1, "n_timed": 2}
     for repeat in range(1, 4):
         plain = time_plain(examples, **how)["clips/s"]
-        ours = time_ours(examples, choose_execution(0, "cpu"), **how)["clips/s"]
+        ours = time_ours(examples, choose_acceleration(0, "cpu"), **how)["clips/s"]
         data.report(f"same network, round {repeat}", {"plain clips/s": plain, "ours": ours, "ratio": ours / plain})
 
 

@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.attention_data import report
 from benchmarks.attention_throughput import PAPER_GRID, make_examples, time_ours, time_plain
-from bids_decode.decoding.attention.fitting import choose_execution
+from bids_decode.decoding.attention.fitting import choose_acceleration
 
 
 def compare_throughput(*, quick: bool) -> None:
@@ -21,7 +21,7 @@ def compare_throughput(*, quick: bool) -> None:
     report("plain network", plain)
     for name, n_values in {"ours, as in a short fit": 0, "ours, as in a long fit": math.inf}.items():
         torch.cuda.reset_peak_memory_stats()
-        ours = time_ours(examples, choose_execution(0 if quick else n_values, "cuda"), **how)
+        ours = time_ours(examples, choose_acceleration(0 if quick else n_values, "cuda"), **how)
         peak = torch.cuda.max_memory_allocated() / 1e9
         report(name, ours | {"ratio": ours["clips/s"] / plain["clips/s"], "peak GB": peak})
 

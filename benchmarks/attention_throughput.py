@@ -14,7 +14,7 @@ from bids_decode.decoding.attention.network import Architecture, Network
 from bids_decode.decoding.devices import is_gpu
 from bids_decode.decoding.plan import Plan
 from bids_decode.decoding.recording import Recording
-from bids_decode.decoding.training import Execution, Schedule, train
+from bids_decode.decoding.training import Acceleration, Schedule, train
 
 PAPER_GRID = (80, 96, 88)
 
@@ -41,7 +41,7 @@ def time_plain(examples: Examples, *, device: str, batch_size: int, n_warm: int,
 
 
 def time_ours(
-    examples: Examples, execution: Execution, *, device: str, batch_size: int, n_warm: int, n_timed: int
+    examples: Examples, acceleration: Acceleration, *, device: str, batch_size: int, n_warm: int, n_timed: int
 ) -> dict[str, float]:
     """Our network in our training loop, reading every batch from host memory."""
     loss, figures = _timed_loss(device, batch_size, n_warm, n_timed)
@@ -52,7 +52,7 @@ def time_ours(
         validate=None,
         schedule=Schedule(n_steps=n_warm + n_timed + 1, learning_rate=1e-4, check_every=10**6),
         plan=Plan(decoder="attention4d", n_states=7, device=device),
-        execution=execution,
+        acceleration=acceleration,
     )
     return figures
 

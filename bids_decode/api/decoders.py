@@ -74,11 +74,8 @@ class _Decoder(BaseEstimator, ABC):
         if list(map(len, states)) != list(map(len, predicted)):
             raise DataError(f"The runs have {list(map(len, predicted))} frames, and y has {list(map(len, states))}.")
         truth = np.concatenate(states)
-        return float(
-            (np.concatenate(predicted) == truth)[
-                pd.notna(truth) & np.concatenate([own.usable for own in recordings])
-            ].mean()
-        )
+        scored = pd.notna(truth) & np.concatenate([own.usable for own in recordings])
+        return float((np.concatenate(predicted) == truth)[scored].mean())
 
     @staticmethod
     def _list_states(runs: Sequence[Run], y: Sequence[Any]) -> list[np.ndarray]:
@@ -161,14 +158,13 @@ class AttentionDecoder(_Decoder):
         scan = as_scan(run)
         if not is_file(scan.data) and not is_image(scan.data):
             run = replace(scan, data=self.brain_.wrap(np.asarray(scan.data)))
-        raw = self.recipe == "paper"
-        recording = read_signals(
+        return read_signals(
             run,
             self.box_,
             tr=self.tr,
             weights=self.weights_,
             cleaning=self._settings().cleaning,
             causal=self.causal,
-            raw=raw,
+            raw=self.recipe == "paper",
+            grid=self.grid_,
         )
-        return replace(recording, values=self.grid_.unmask(recording.values[:].astype(np.float16)))

@@ -16,9 +16,9 @@ from bids_decode.settings.study import Cleaning
 from bids_decode.signals.cleaning import prepare
 from bids_decode.signals.extraction import Source, extract
 from bids_decode.signals.weighting import Weights
+from bids_decode.spaces import masks
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.formats import read_header, with_other_hemisphere
-from bids_decode.spaces.masks import choose_space, find_brain
 from bids_decode.spaces.volume import VolumeSpace
 
 # A file, a 4D NIfTI image, an array with time first, or a Scan of one of those.
@@ -60,20 +60,22 @@ def find_space(runs: list[Run], mask: Run | None) -> Space | None:
     """Where the runs lie; None for arrays of signals, which lie nowhere."""
     runs = [as_scan(run).data for run in runs]
     first = runs[0]
-    if is_file(first) and not is_image(mask):
-        sources = [(with_other_hemisphere(Path(run)), None) for run in runs[:20]]
-        return choose_space(sources, mask=mask and str(mask), space_name="")
+    if is_file(first) and (mask is None or is_file(mask)):
+        sources = [masks.Source(with_other_hemisphere(Path(run))) for run in runs[:20]]
+        return masks.choose_space(sources, mask=mask and str(mask), space_name="")
     if is_file(mask):
         whole = VolumeSpace.of_file([Path(str(mask))])
         return whole.restrict(whole.read([Path(str(mask))], nearest=True)[0] > 0)
     if mask is not None:
-        return VolumeSpace(np.asarray(getattr(mask, "dataobj", mask)) > 0, getattr(mask, "affine", np.eye(4)))
+        # A bare array lies on the grid of the runs.
+        placed = mask if is_image(mask) else read_header([Path(first)], whole=False) if is_file(first) else first
+        return VolumeSpace(np.asarray(getattr(mask, "dataobj", mask)) > 0, getattr(placed, "affine", np.eye(4)))
     if not is_image(first) and np.ndim(first) != 4:
         return None
     whole = VolumeSpace(
         np.ones(first.shape[:3] if is_image(first) else first.shape[1:], bool), getattr(first, "affine", np.eye(4))
     )
-    return whole.restrict(find_brain(whole, next(iter(open_run(first, whole)[0].stream()))))
+    return whole.restrict(masks.find_brain(whole, next(iter(open_run(first, whole)[0].stream()))))
 
 
 def open_run(run: Run, space: Space | None) -> tuple[Source, int]:
@@ -113,8 +115,9 @@ def read_signals(
     cleaning: Cleaning | None = None,
     causal: bool = False,
     raw: bool = False,
+    grid: VolumeSpace | None = None,
 ) -> Recording:
-    """A run's cleaned signals, with no labels yet."""
+    """A run's cleaned signals, with no labels yet; as volumes, if the features are the voxels of a `grid`."""
     scan, cleaning = as_scan(run), cleaning or Cleaning()
     source, n_frames = open_run(scan.data, space)
     confounds = no_confounds(n_frames)
@@ -133,4 +136,5 @@ def read_signals(
         raise DataError(f"{source.name} has {usable.sum()} usable frames, and {needed} are needed.")
     signals = extract(source, weights=weights, usable=usable, stored=np.ones(n_frames, bool)).signals
     values = prepare(signals, tr=tr, usable=usable, regressors=regressors, causal=causal, raw=raw)
+    values = values if grid is None else grid.unmask(values.astype(np.float16))
     return Recording(values, np.full(n_frames, UNSCORED), usable, tr, unit="", is_raw=raw)

@@ -16,12 +16,12 @@ from bids_decode.decoding.models.base import Model
 from bids_decode.errors import DataError, UsageError
 from bids_decode.inputs.confounds import MOTION
 from bids_decode.outputs.decoder import load_decoder
-from bids_decode.pipeline.identity import identify_files
+from bids_decode.outputs.fingerprints import identify_content
 from bids_decode.pipeline.resources import choose_device
 from bids_decode.settings import Settings
 from bids_decode.signals.weighting import Weights
 from bids_decode.spaces import boxes
-from bids_decode.spaces.formats import with_other_hemisphere
+from bids_decode.spaces.formats import read_header, with_other_hemisphere
 from bids_decode.spaces.masks import read_maps
 from bids_decode.spaces.volume import VolumeSpace
 
@@ -81,16 +81,21 @@ class TrainedModel:
         is_signals = getattr(scan.data, "shape", ())[1:] == (len(basis.names),)
         weights = None if is_signals else self._weights(networks)
         if isinstance(basis.space, VolumeSpace) and basis.kind == "clips":
-            if basis.about["per_person"]:
+            if basis.is_per_person:
                 raise UsageError("This model crops each brain by its own masks. Apply it with run(..., model=...).")
             grid, weights = boxes.pool(basis.space, basis.about["pooling"])
         if isinstance(scan.data, pd.DataFrame) and set(scan.data.columns) == set(basis.names):
             scan = replace(scan, data=scan.data[list(basis.names)])
-        how: dict[str, Any] = {"cleaning": self._settings.cleaning, "causal": self._settings.decoding.causal}
-        space, raw = None if is_signals else basis.space, bool(basis.about.get("raw"))
-        recording = read_signals(scan, space, tr=tr, weights=weights, raw=raw, **how)
-        if grid:
-            recording = replace(recording, values=grid.unmask(recording.values[:].astype(np.float16)))
+        recording = read_signals(
+            scan,
+            None if is_signals else basis.space,
+            tr=tr,
+            weights=weights,
+            cleaning=self._settings.cleaning,
+            causal=self._settings.decoding.causal,
+            raw=basis.is_raw,
+            grid=grid,
+        )
         return pd.DataFrame(self._model(self._find_fold(scan.data)).predict([recording])[0], columns=self.states)
 
     def predict(self, run: Run, *, tr: float, networks: Any = None) -> pd.Series:
@@ -113,7 +118,7 @@ class TrainedModel:
     def _weights(self, networks: Any) -> Weights | None:
         basis = self._basis
         if networks is None:
-            return basis.maps() if basis.kind in ("networks", "atlas") else None
+            return basis.maps() if basis.has_maps else None
         weights = read_maps(basis.space, Path(networks)) if is_file(networks) else np.asarray(networks, np.float32)
         if basis.kind != "networks" or weights.shape != (len(basis.names), basis.space.n_locations):
             wanted = (len(basis.names), basis.space.n_locations) if basis.kind == "networks" else "none"
@@ -126,9 +131,13 @@ class TrainedModel:
         return self._models[fold]
 
     def _find_fold(self, run: Run) -> int:
-        content = is_file(run) and identify_files(with_other_hemisphere(Path(run)))
+        file = run.get_filename() if is_image(run) else run
+        if not is_file(file) or not Path(file).is_file():
+            return self._fold
+        paths = with_other_hemisphere(Path(file))
+        content = identify_content(paths, read_header(paths))
         folds = {member.fold for member in self._decoder.members if content in member.files.values()}
-        return self._only(folds, str(run)) if folds else self._fold
+        return self._only(folds, str(file)) if folds else self._fold
 
     @staticmethod
     def _only(folds: set[int | None], name: str) -> int:

@@ -1,5 +1,6 @@
 """A scikit-learn estimator of functional networks."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,8 @@ from bids_decode.api.frames import Run, as_list, as_scan, find_space, open_run, 
 from bids_decode.errors import UsageError
 from bids_decode.networks.personal import fit_person
 from bids_decode.networks.template import fit_template
+from bids_decode.outputs.stash import FileStash
+from bids_decode.outputs.store import Store
 from bids_decode.pipeline.resources import choose_device
 from bids_decode.settings import Settings
 from bids_decode.settings.networks import NetworkOptions
@@ -76,7 +79,12 @@ class FunctionalNetworks(BaseEstimator):
             self.adjacency_ = self.space_.neighbours({hemi: faces for hemi, (_, faces) in meshes.items()})
         readers = [partial(clean_runs, person, self.space_, self.tr) for person in people]
         device = choose_device(settings.execution)
-        self.template_ = fit_template(readers, self.adjacency_, settings.networks, seed=self.random_seed, device=device)
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            stashes = [FileStash(Store(folder, folder), folder / f"{i}.json", "") for i in range(len(readers))]
+            self.template_ = fit_template(
+                readers, self.adjacency_, settings.networks, seed=self.random_seed, device=device, stashes=stashes
+            )
         self.components_ = self.template_.weights
         return self
 

@@ -10,6 +10,7 @@ import pandas as pd
 from bids_decode.errors import MissingInputError
 from bids_decode.outputs import names
 from bids_decode.outputs.store import read_record
+from bids_decode.outputs.tables import read_tsv
 from bids_decode.pipeline.levels import run_level
 from bids_decode.settings import Settings
 
@@ -33,13 +34,13 @@ class Results:
     def table(self, task: str, name: str) -> pd.DataFrame:
         """One of `metrics[task]["tables"]`, such as participants, confusion or importance."""
         record = self.metrics[task]
-        return self._read_table(record["tables"][name], is_trait=bool(record["target"]))
+        return read_tsv(self.folder / record["tables"][name], is_trait=bool(record["target"]))
 
     def predictions(self, task: str) -> pd.DataFrame:
         """Every frame of every run, with the run's name in the column `run`."""
         record = self.metrics[task]
         tables = {
-            Path(path).name.rpartition("_desc-")[0]: self._read_table(path, is_trait=bool(record["target"]))
+            Path(path).name.rpartition("_desc-")[0]: read_tsv(self.folder / path, is_trait=bool(record["target"]))
             for path in record["predictions"]
         }
         return pd.concat(tables, names=["run"]).reset_index(level="run").reset_index(drop=True)
@@ -48,19 +49,6 @@ class Results:
         if (record := read_record(self.folder / path)) is None:
             raise MissingInputError(f"{self.folder / path} is missing or damaged. Run the group level to its end.")
         return record
-
-    def _read_table(self, path: str, *, is_trait: bool) -> pd.DataFrame:
-        # States stay text, also those named 1 or NA.
-        table = pd.read_csv(self.folder / path, sep="\t", dtype=str, keep_default_na=False, na_values=["n/a"])
-        labels = () if is_trait else ("state", "predicted")
-        return table.apply(lambda column: column if column.name in labels else _as_numbers(column))
-
-
-def _as_numbers(column: pd.Series) -> pd.Series:
-    try:
-        return pd.to_numeric(column)
-    except ValueError:
-        return column
 
 
 def run(

@@ -1,7 +1,6 @@
 """Controls that tell reading the brain from reading the schedule."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -33,10 +32,7 @@ def _join_shuffled(parts: list[np.ndarray], rng: np.random.Generator) -> np.ndar
 
 def reorder(recording: Recording, rng: np.random.Generator) -> Recording:
     """The same frames and labels, with the blocks in another order."""
-    order = shuffle_blocks(bridge_gaps(recording), rng)
-    return replace(
-        recording, values=recording.values[order], labels=recording.labels[order], usable=recording.usable[order]
-    )
+    return recording.take(shuffle_blocks(bridge_gaps(recording), rng))
 
 
 def bridge_gaps(recording: Recording) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a sequence decoder relies on, after Li and Fan (2019)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import TYPE_CHECKING
@@ -41,9 +41,9 @@ def find_principal_direction(drops: np.ndarray) -> tuple[np.ndarray, float]:
     return sign * directions[0] * (sizes[0] > 0), float(metrics.divide(sizes[0] ** 2, (sizes**2).sum()))
 
 
-def measure_agreement(maps: Sequence[np.ndarray]) -> float:
+def measure_agreement(maps: Iterable[np.ndarray]) -> float:
     """The mean Pearson r over all pairs of maps; NaN unless two of them vary."""
-    varying = [values.ravel() for values in maps if np.isfinite(values).all() and np.ptp(values)]
+    varying = [values.ravel() for values in maps if values.size and np.isfinite(values).all() and np.ptp(values)]
     pairs = [np.corrcoef(first, second)[0, 1] for first, second in combinations(varying, 2)]
     return float(np.mean(pairs)) if pairs else np.nan
 

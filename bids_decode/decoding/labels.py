@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +29,11 @@ class Event:
 def order_states(states: Iterable[str]) -> list[str]:
     """By name, with numbers in their order, and rest last."""
     return sorted(states, key=lambda state: (state == REST, re.sub(r"\d+", lambda n: n[0].zfill(9), state), state))
+
+
+def qualify(label: str, task: str, known: Container[str | None]) -> str:
+    """`task:label`, if that is `known` as a name of its own; else the label."""
+    return own if (own := f"{task}:{label}") in known else label
 
 
 def lag_in_frames(lag: float, tr: float) -> int:

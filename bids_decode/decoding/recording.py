@@ -1,8 +1,8 @@
 """One run as a decoder sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -42,6 +42,24 @@ class Recording:
     @property
     def scored(self) -> np.ndarray:
         return self.labels != UNSCORED
+
+    def take(self, frames: np.ndarray) -> Self:
+        """These frames in this order. Values that are on disk stay there."""
+        values = self.values[frames] if isinstance(self.values, np.ndarray) else _Rearranged(self.values, frames)
+        return replace(self, values=values, labels=self.labels[frames], usable=self.usable[frames])
+
+
+@dataclass(frozen=True)
+class _Rearranged:
+    source: Frames
+    order: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.order), *self.source.shape[1:]
+
+    def __getitem__(self, frames: Any, /) -> np.ndarray:
+        return self.source[self.order[frames]]
 
 
 def find_blocks(labels: np.ndarray) -> list[slice]:

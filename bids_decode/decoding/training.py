@@ -40,7 +40,7 @@ class Schedule:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Execution:
+class Acceleration:
     """Ways to run a large network faster; a small one is better off without them.
 
     n_threads : threads that draw batches ahead, so `draw_batch` must not use torch's random numbers
@@ -54,7 +54,7 @@ class Execution:
     shared: bool = False
 
 
-PLAIN = Execution()
+PLAIN = Acceleration()
 
 
 def train(
@@ -65,31 +65,31 @@ def train(
     validate: Callable[[], float] | None,
     schedule: Schedule,
     plan: Plan,
-    execution: Execution = PLAIN,
+    acceleration: Acceleration = PLAIN,
 ) -> list[dict[str, float]]:
     """Fit `network`, which is on `plan.device`, and leave it at its lowest validation loss, in eval mode.
 
     `draw_batch(step)` gives inputs and targets that depend on the step alone, so a fit can resume from
     `plan.checkpoints`. Dropout and noise follow from the state of torch's generator at the call.
     """
-    shared = execution.shared and distributed.count_processes() > 1
+    shared = acceleration.shared and distributed.count_processes() > 1
     seed = int(torch.randint(2**31, ()))
     optimizer = torch.optim.AdamW(
         network.parameters(), lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
-    scaler = torch.amp.GradScaler(enabled=execution.mixed_precision and is_gpu(plan.device))
+    scaler = torch.amp.GradScaler(enabled=acceleration.mixed_precision and is_gpu(plan.device))
     progress = Progress(f"{schedule} from seed {seed}", network, optimizer, scaler)
     _resume(progress, plan, shared=shared)
     forward: Callable[[torch.Tensor], torch.Tensor] = network
     if shared:
         forward = nn.parallel.DistributedDataParallel(network)
-    if execution.compiled:
+    if acceleration.compiled:
         forward = torch.compile(forward, dynamic=False)
     generators = _generators(plan.device)
     rank = distributed.own_rank() if shared else 0
     steps = range(progress.step, schedule.n_steps)
-    batches = stream_batches(draw_batch, steps, device=plan.device, n_threads=execution.n_threads)
-    precision = half_precision(plan.device, enabled=execution.mixed_precision)
+    batches = stream_batches(draw_batch, steps, device=plan.device, n_threads=acceleration.n_threads)
+    precision = half_precision(plan.device, enabled=acceleration.mixed_precision)
     saved_at = time.monotonic()
     network.train()
     with closing(batches):

@@ -68,6 +68,12 @@ def list_func_folders(root: Path, participant: str) -> list[Path]:
     return [folder for folder in [home / "func", *sorted(home.glob("ses-*/func"))] if folder.is_dir()]
 
 
+def list_anatomical_sessions(root: Path, participant: str) -> set[str]:
+    """The sessions that have a T1w space of their own."""
+    images = (root / f"sub-{participant}").glob("ses-*/anat/*_desc-preproc_T1w.nii*")
+    return {path.parents[1].name.removeprefix("ses-") for path in images if "_space-" not in path.name}
+
+
 def is_preprocessed(file: File) -> bool:
     """Whether a file holds frames that can be decoded."""
     if "task" not in file.entities or "sub" not in file.entities:

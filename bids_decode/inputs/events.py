@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_decode.decoding.labels import REST, Event, join_events
+from bids_decode.decoding.labels import REST, Event, join_events, qualify
 from bids_decode.errors import DataError
 from bids_decode.files import read_json
 from bids_decode.inputs import hcp
@@ -90,7 +90,7 @@ def interpret_events(
 
 
 def _map_label(label: str | None, task: str, label_map: LabelMap) -> str | None:
-    state = None if label is None else label_map.get(f"{task}:{label}", label_map.get(label, label))
+    state = None if label is None else label_map.get(qualify(label, task, label_map), label)
     return REST if state is not None and state.casefold() == REST else state
 
 

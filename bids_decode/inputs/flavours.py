@@ -9,7 +9,10 @@ from bids_decode.inputs.names import comparable, identify_run, same
 from bids_decode.inputs.run import Run
 from bids_decode.spaces.formats import format_of
 
-UNALIGNED = ("native", "T1w", "T2w", "anat", "func", "boldref", "individual", "orig", "fsnative")
+UNALIGNED = (
+    *("native", "T1w", "T2w", "anat", "func", "boldref", "individual", "orig", "fsnative"),
+    *("scanner", "run", "session", "subject"),
+)
 # Volumes come first because they need no mesh, and so no download.
 FORMAT_ORDER = ("volume", "cifti", "gifti", "parcels")
 FAVOURITES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym", "fsLR", "fsaverage5", "T1w")
@@ -71,7 +74,7 @@ def _list_drawbacks(run: Run, preference: Preference, n_runs: int) -> dict[str, 
         "few runs": -n_runs,
         "unusual space": FAVOURITES.index(name) if name in FAVOURITES else len(FAVOURITES),
         "alphabet": _flavour(run),
-        "not 2 mm": (resolution != "2", resolution),
+        "not 2 mm, and above all 1 mm": (resolution != "2", resolution == "1", resolution),
     }
 
 

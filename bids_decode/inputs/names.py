@@ -34,14 +34,15 @@ KEYS = {
 }
 RUN_KEYS = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "chunk")
 WANTED = re.compile(r"_?(bold|mask|events|timeseries|regressors|outliers)\.(json|tsv|[\w.]*[ng]ii|nii\.gz)$")
-# fMRIPrep before 1.2 put the suffix in the middle of the name.
-OLD_NAMES = {
+# fMRIPrep before 1.2 put the suffix in the middle of the name, and giga_connectome has a `Scrubbing.5`.
+ODD_NAMES = {
     r"_bold_confounds\.": r"_desc-confounds_timeseries.",
     r"_bold(_space-\w+)_variant-(\w+)_preproc\.": r"\1_desc-\2_bold.",
     r"_bold(_space-\w+)_preproc\.": r"\1_desc-preproc_bold.",
     r"_bold(_space-\w+)_brainmask\.": r"\1_desc-brain_mask.",
     r"_bold(_space-\w+)\.([LR])\.func": r"_hemi-\2\1_bold.func",
     r"_hemi-([LR])\.func": r"_hemi-\1_bold.func",
+    r"(_desc-[a-zA-Z]+)\.(\d)": r"\1p\2",
 }
 
 
@@ -81,7 +82,7 @@ def _patterns() -> list[Entity]:
 def parse(path: Path) -> File | None:
     """None for files that are never needed, hidden leftovers among them."""
     name = path.name
-    for old, new in OLD_NAMES.items():
+    for old, new in ODD_NAMES.items():
         name = re.sub(old, new, name)
     if not WANTED.search(name) or not re.match(r"[a-z]+-|(bold|events)\.", name):
         return None

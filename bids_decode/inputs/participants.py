@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,6 +42,18 @@ def read_groups(datasets: Datasets, column: str, people: Sequence[str]) -> dict[
     table, labels = _read_for(datasets, people)
     groups = (group and "".join(group.split()).casefold() for group in table.text(column))
     return dict(zip(labels, groups, strict=True))
+
+
+def find_relatives(datasets: Datasets, column: str) -> dict[str, list[str]]:
+    """Everyone in each person's group, for a study that need not have the table or the column."""
+    try:
+        groups = read_groups(datasets, column, [])
+    except UserError:
+        return {}
+    members = defaultdict(list)
+    for label, group in groups.items():
+        members[group].append(label)
+    return {label: members[group] for label, group in groups.items() if group}
 
 
 def read_trait(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, float]:

@@ -101,8 +101,10 @@ def check_study(
     if not tasks and not problems.errors:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(left_out.items())[:20])
         problems.errors.append((DataError if is_whole else NothingMatchedError)(f"No run is left to decode:{reasons}"))
-    problems.errors += _compare_runs([run for own in tasks.values() for run in own], label_map)
     network_runs = {label: own for label, own in network_runs.items() if label in tasks}
+    problems.errors += _compare_runs([run for own in tasks.values() for run in own], label_map)
+    for label, own in tasks.items():
+        problems.errors += _compare_grids([*own, *network_runs.get(label, ())])
     return Study(
         index=index, chosen=chosen, label_map=label_map, tasks=tasks, network_runs=network_runs, left_out=left_out
     )
@@ -145,17 +147,22 @@ def _same_grid(first: CheckedRun, second: CheckedRun) -> bool:
     )
 
 
+def _compare_grids(runs: list[CheckedRun]) -> list[DataError]:
+    """Of one person's runs."""
+    return [
+        DataError(
+            f"{run.run.bold[0]} is in native space, on another grid than {runs[0].name}, "
+            "so the two are not aligned. Choose a --space such as T1w."
+        )
+        for run in runs
+        if "space" not in run.run.space and not _same_grid(run, runs[0])
+    ]
+
+
 def _compare_runs(runs: list[CheckedRun], label_map: LabelMap) -> list[DataError]:
     sources: dict[str, dict[str, Path]] = {}
-    errors, firsts = [], {run.participant: run for run in reversed(runs)}
+    errors = []
     for run in runs:
-        if "space" not in run.run.space and not _same_grid(run, firsts[run.participant]):
-            errors.append(
-                DataError(
-                    f"{run.run.bold[0]} is in native space, on another grid than {firsts[run.participant].name}, "
-                    "so the two are not aligned. Choose a --space such as T1w."
-                )
-            )
         for label in run.labels:
             sources.setdefault(run.run.task, {}).setdefault(label, run.run.events[0])
         try:

@@ -84,7 +84,9 @@ def _place_rows(
         )
     censored = np.zeros(n_rows, bool)
     if run.outliers:
-        censored = read_table(run.outliers, required=["framewise_displacement"]).numbers("framewise_displacement") > 0
+        table = read_table(run.outliers, required=["framewise_displacement"])
+        # Where XCP-D censors for several reasons, `denoising` is their union.
+        censored = table.numbers("denoising" if table.has("denoising") else "framewise_displacement") > 0
         if n_rows not in (len(censored), (~censored).sum()):
             raise DataError(
                 f"{run.bold[0]} has {n_rows} rows, but {run.outliers} lists {len(censored)} frames, "
@@ -93,7 +95,7 @@ def _place_rows(
     stored = np.ones(n_rows, bool) if n_rows == len(censored) else ~censored
     n_cut = _count_cut_frames(run, metadata, len(censored), dummy_scans)
     note = None
-    if n_cut is None and run.outliers:
+    if n_cut is None and (run.outliers or "SamplingFrequency" in metadata):
         note = "no raw image or log says whether first frames were cut, so none is assumed (see --dummy-scans)"
     return np.pad(stored, (n_cut or 0, 0)), np.pad(censored, (n_cut or 0, 0)), note
 

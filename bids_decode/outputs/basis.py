@@ -45,6 +45,29 @@ class Basis:
     about: dict[str, Any]
     hash: str
 
+    @property
+    def has_maps(self) -> bool:
+        return self.kind in ("networks", "atlas")
+
+    @property
+    def features(self) -> list[str]:
+        """The name of each column of the signals."""
+        return list(self.names) or [f"voxel{index}" for index in range(1, self.space.n_locations + 1)]
+
+    @property
+    def n_features(self) -> int:
+        return len(self.names) or self.space.n_locations
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether clips are undenoised intensities."""
+        return bool(self.about.get("raw"))
+
+    @property
+    def is_per_person(self) -> bool:
+        """Whether each brain is cropped by its own masks, as they are not aligned."""
+        return bool(self.about.get("per_person"))
+
     def array(self, name: str) -> np.ndarray | None:
         """The `centres` of parcels in mm, or a mesh's `coordinates.L`, `faces.L` and so on; None if absent."""
         with safe_open(self.path, "numpy") as file:

@@ -1,12 +1,14 @@
 """A trained decoder on disk: JSON and safetensors, so that nothing is ever unpickled."""
 
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bids_decode.errors import DataError, MissingInputError
 from bids_decode.files import check_file, read_json
 from bids_decode.limits import MAX_MODEL_BYTES
+from bids_decode.outputs import names
 from bids_decode.outputs.basis import Basis, check_version, load_basis
 from bids_decode.outputs.store import Draft, Record, list_intact, read_record
 
@@ -51,20 +53,23 @@ class Decoder:
     folds: dict[str, str]
     fingerprint: str
 
-    @property
+    @cached_property
     def basis(self) -> Basis:
         return load_basis(self.folder / TEMPLATE)
 
+    def locate(self, fold: int) -> Path:
+        """The record of a fold model, or of the final one for 0."""
+        return self.folder / names.fold_folder(fold) / RECORD
+
     def record(self, fold: int = 0) -> Record:
-        """The checked record of a fold model, or of the final one for 0."""
-        path = self.folder / f"fold-{fold}" / RECORD if fold else self.folder / RECORD
+        path = self.locate(fold)
         record = _read_intact(path)
         if fold and record["Fingerprint"] != self.folds.get(str(fold)):
             raise DataError(f"{path} is from another training than {self.folder / RECORD}. Let that training finish.")
         return record
 
     def load_fit(self, fold: int = 0, *, device: str) -> "Fit":
-        return load_fit(self.folder / f"fold-{fold}" if fold else self.folder, self.record(fold), device=device)
+        return load_fit(self.locate(fold).parent, self.record(fold), device=device)
 
 
 def add_fit(draft: Draft, fit: "Fit", description: dict[str, Any]) -> None:

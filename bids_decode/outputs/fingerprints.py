@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from isal import isal_zlib
 
 from bids_decode.outputs.atomic import write_bytes
+from bids_decode.spaces.header import Header
 
 # Below this, reading a file again costs less than remembering its checksum.
 REMEMBERED_BYTES = 16_000_000
@@ -41,6 +43,11 @@ def checksum(path: Path, *, memory: Path | None = None) -> str:
         remembered = _read_checksum(path)
         write_bytes(note, remembered.encode())
     return remembered
+
+
+def identify_content(paths: Sequence[Path], header: Header, *, memory: Path | None = None) -> str:
+    """The content of a run's image or table, whatever its name and compression."""
+    return header.checksum or "+".join(checksum(path, memory=memory) for path in paths)
 
 
 def _read_checksum(path: Path) -> str:

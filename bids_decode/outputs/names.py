@@ -29,9 +29,13 @@ def sidecar_of(path: Path) -> Path:
     return path.with_name(path.name.partition(".")[0] + ".json")
 
 
+def fold_folder(fold: int) -> Path:
+    """Within a model's folder. Fold 0 is the final model."""
+    return Path(f"fold-{fold}" if fold else "")
+
+
 def model_folder(entities: Mapping[str, str], fold: int = 0) -> Path:
-    """Fold 0 is the final model."""
-    return Path("models", join_entities(entities), f"fold-{fold}" if fold else "")
+    return Path("models", join_entities(entities), fold_folder(fold))
 
 
 def participant_summary(label: str) -> Path:

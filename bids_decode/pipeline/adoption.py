@@ -25,7 +25,8 @@ MEANING = ("label_column", "join_gap", "lag", "across_tasks", "target")
 
 def record_options(settings: Settings, runs: Sequence[CheckedRun], basis_kind: str) -> dict[str, Any]:
     """The options that a model keeps, with those that the data decided filled in."""
-    options = {name: settings.as_options()[name] for name in (*FIXED, *PREPARATION, *MEANING, "dummy_scans")}
+    values = settings.as_options()
+    options = {name: values[name] for name in (*FIXED, *PREPARATION, *MEANING, "dummy_scans", "group_column")}
     strategies = {run.denoise for run in runs}
     if len(strategies) == 1 and not settings.decoding.causal:
         options["denoise"] = strategies.pop()

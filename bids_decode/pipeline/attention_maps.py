@@ -10,11 +10,12 @@ import pandas as pd
 from bids_decode.decoding.explanation import measure_agreement
 from bids_decode.decoding.scoring import Outcome, Tables
 from bids_decode.outputs import names
+from bids_decode.outputs.maps import add_maps
 from bids_decode.outputs.store import Draft
 from bids_decode.pipeline.builders import find_own_brain
 from bids_decode.pipeline.evaluation import read_arrays
 from bids_decode.pipeline.experiment import Experiment
-from bids_decode.pipeline.signals import add_maps, find_box
+from bids_decode.pipeline.signals import find_box
 from bids_decode.spaces import boxes
 from bids_decode.spaces.volume import VolumeSpace
 

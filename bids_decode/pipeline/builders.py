@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,16 @@ from bids_decode.pipeline.readings import read_cleaned, stash_summary
 from bids_decode.pipeline.resources import choose_device, count_network_bytes, count_workers
 from bids_decode.spaces import atlases, boxes, library
 from bids_decode.spaces.base import Space
-from bids_decode.spaces.masks import choose_space, read_maps
+from bids_decode.spaces.masks import Source, choose_space, read_maps
 from bids_decode.spaces.volume import VolumeSpace
 
 
 def list_mask_runs(sample: Study) -> list[CheckedRun]:
-    return [own[0] for own in sample.tasks.values()]
+    """Each person's first run of each task, rest too, as tasks may cover different parts of the brain."""
+    firsts: dict[tuple[str, str], CheckedRun] = {}
+    for run in chain(*sample.tasks.values(), *sample.network_runs.values()):
+        firsts.setdefault((run.participant, run.run.task), run)
+    return list(firsts.values())
 
 
 def list_template_runs(context: Context, sample: Study) -> list[CheckedRun]:
@@ -48,7 +53,9 @@ def find_space(context: Context, runs: Sequence[CheckedRun], space_name: str) ->
     mask = context.settings.features.mask
     if mask and Path(mask).suffix:
         _check_named_space(Path(mask), space_name)
-    return choose_space([(run.run.bold, run.run.mask) for run in runs], mask=mask, space_name=space_name)
+    return choose_space(
+        [Source(run.run.bold, run.run.mask, run.run.task) for run in runs], mask=mask, space_name=space_name
+    )
 
 
 def find_own_brain(context: Context, runs: Sequence[CheckedRun], space_name: str) -> VolumeSpace:
@@ -80,7 +87,7 @@ def build_basis(context: Context, sample: Study, kind: str, label: str) -> bytes
     if kind == "voxels":
         return encode(space=space, about={}, arrays=arrays)
     if kind == "atlas":
-        maps, regions, n_empty = atlases.read_atlas(space, _find_atlas(str(options.atlas), sample.space_name))
+        maps, regions, n_empty = atlases.read_atlas(space, _find_atlas(str(options.atlas), sample))
         return encode(space=space, names=regions, about={"n_empty": n_empty}, arrays=arrays, maps=maps)
     weights, about, coupling = _find_networks(context, sample, space, {hemi: mesh[1] for hemi, mesh in meshes.items()})
     numbered = [f"network{number:0{len(str(len(weights)))}}" for number in range(1, len(weights) + 1)]
@@ -137,11 +144,13 @@ def _find_stored_template(path: Path) -> Basis | None:
     return load_basis(beside) if beside and beside.is_file() and path.is_file() else None
 
 
-def _find_atlas(atlas: str, space_name: str) -> Path:
-    path = Path(atlas) if Path(atlas).suffix else library.find_atlas(atlas, space_name)
+def _find_atlas(atlas: str, sample: Study) -> Path:
+    if not Path(atlas).suffix and sample.format != "volume":
+        raise UsageError(f"Atlases by name are volumes. For {sample.format} data, give --atlas a file of that format.")
+    path = Path(atlas) if Path(atlas).suffix else library.find_atlas(atlas, sample.space_name)
     if path is None:
         raise MissingInputError(f"--atlas {atlas} is no image file, and no name such as Schaefer400 or DiFuMo256.")
-    _check_named_space(path, space_name)
+    _check_named_space(path, sample.space_name)
     return path
 
 

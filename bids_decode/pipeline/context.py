@@ -8,7 +8,7 @@ from bids_decode.errors import DataError
 from bids_decode.inputs.datasets import Datasets
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.outputs.dataset import source_uri
-from bids_decode.outputs.fingerprints import checksum, fingerprint
+from bids_decode.outputs.fingerprints import checksum, fingerprint, identify_content
 from bids_decode.outputs.store import Record, Store, read_record
 from bids_decode.settings import Settings
 
@@ -45,8 +45,7 @@ class Context:
         return checksum(path, memory=self.store.memory)
 
     def identify(self, run: CheckedRun) -> str:
-        """The content of a run's image or table, whatever its name and compression."""
-        return run.header.checksum or "+".join(map(self.checksum, run.run.bold))
+        return identify_content(run.run.bold, run.header, memory=self.store.memory)
 
     def digest(self, run: CheckedRun) -> str:
         """Everything that a run's cleaned frames depend on."""

@@ -84,14 +84,13 @@ def _explain_volumes(
     from bids_decode.decoding.models.attention4d import AttentionModel
 
     assert isinstance(fit.model, AttentionModel)
-    owners = {name: name.partition("_")[0] if experiment.basis.about["per_person"] else "group" for name in tested}
+    owners = {name: name.partition("_")[0] if experiment.basis.is_per_person else "group" for name in tested}
     arrays: dict[str, np.ndarray] = {}
     for owner in dict.fromkeys(owners.values()):
         maps = fit.model.explain([recording for name, recording in tested.items() if owners[name] == owner])
         own = {f"attention{stage}": masks for stage, masks in enumerate(maps.attention, 1)}
-        arrays |= {
-            f"maps-{owner}.{n}": v for n, v in (own | {"attribution": maps.attribution, "counts": maps.counts}).items()
-        }
+        own |= {"attribution": maps.attribution, "counts": maps.counts}
+        arrays |= {f"maps-{owner}.{name}": values for name, values in own.items()}
     if experiment.source and not experiment.is_applied:
         from bids_decode.decoding.attention.comparison import compare_masks
 
@@ -138,10 +137,9 @@ def predict_runs(experiment: Experiment) -> None:
     """The participant level's share of applying a model: predictions, with no scores."""
     context = experiment.context
     for fold in experiment.folds.numbers:
-        if runs := [
-            run for run in experiment.held_out_runs(fold) if not context.is_current(experiment.predictions(run))
-        ]:
-            fit, lag = (_load(experiment, fold, choose_device(context.settings.execution)), read_lag(experiment, fold))
+        runs = [run for run in experiment.held_out_runs(fold) if not context.is_current(experiment.predictions(run))]
+        if runs:
+            fit, lag = _load(experiment, fold, choose_device(context.settings.execution)), read_lag(experiment, fold)
             for run in runs:
                 recording = experiment.record(run, experiment.signals[run.name].load(), lag)
                 with using_threads(1):

@@ -1,6 +1,6 @@
 """One decoder on one task: its runs, its folds, and where each of its results goes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -52,12 +52,14 @@ class Experiment:
 
     def record(self, run: CheckedRun, values: Frames, lag: float) -> Recording:
         labels = self.task.label_frames(run, lag)
-        recording = Recording(values, labels, run.usable, run.timing.tr, self.folds.unit[run.name])
-        recording = replace(
-            recording, target=self.task.targets.get(run.participant), is_raw=bool(self.basis.about.get("raw"))
-        )
-        return (
-            replace(recording, labels=np.full_like(labels, UNSCORED)) if run.name in self.folds.unscored else recording
+        return Recording(
+            values,
+            np.full_like(labels, UNSCORED) if run.name in self.folds.unscored else labels,
+            run.usable,
+            run.timing.tr,
+            unit=self.folds.unit[run.name],
+            target=self.task.targets.get(run.participant),
+            is_raw=self.basis.is_raw,
         )
 
     @cached_property
@@ -76,6 +78,7 @@ class Experiment:
 
     def describe_model(self, fold: int) -> dict[str, Any]:
         """The fields of a stored `Decoder`."""
+        parts = () if fold else self.folds.numbers
         return {
             "task": self.task.name,
             "states": self.task.states,
@@ -85,9 +88,7 @@ class Experiment:
             "options": record_options(self.context.settings, self.task.runs, self.basis.kind),
             "label_map": self.label_map,
             "members": [member for member in self.folds.members if member.fold != fold],
-            "folds": {}
-            if fold
-            else {str(number): self._fold_models[number].fingerprint for number in self.folds.numbers},
+            "folds": {str(number): self._fold_models[number].fingerprint for number in parts},
         }
 
     def _locate_model(self, fold: int) -> Slot:
@@ -107,8 +108,7 @@ class Experiment:
 
     def model(self, fold: int) -> Slot:
         if self.source and self.is_applied:
-            folder = self.source.folder / (f"fold-{fold}" if fold else "")
-            return Slot(folder / RECORD, self.source.folds[str(fold)] if fold else self.source.fingerprint)
+            return Slot(self.source.locate(fold), self.source.folds[str(fold)] if fold else self.source.fingerprint)
         return self._fold_models[fold] if fold else self._locate_model(0)
 
     def evaluation(self, fold: int) -> Slot:

@@ -136,7 +136,7 @@ def _find_absent_states(context: Context, task: Task, folds: Folds) -> list[str]
 
 def assign(context: Context, study: Study, task: Task, model: Decoder) -> Folds:
     """For applying `model`: the fold model of each person whom it has seen, and the final one for others."""
-    people, notes = match_people(context, study, model.members)
+    people, notes = match_people(context, study, model)
     basis = model.basis
     if basis.kind != "clips" and not study.is_aligned and (other := [p for p in _people(task) if not people[p]]):
         raise UsageError(

@@ -3,20 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 from bids_decode.errors import UserError
 from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.inputs.participants import find_relatives
 from bids_decode.inputs.study import Study
-from bids_decode.outputs.decoder import Member
-from bids_decode.outputs.fingerprints import checksum
+from bids_decode.outputs.decoder import Decoder, Member
+from bids_decode.outputs.fingerprints import identify_content
 from bids_decode.pipeline.context import Context
 from bids_decode.spaces.formats import read_header
-
-
-def identify_files(paths: Sequence[Path], *, memory: Path | None = None) -> str:
-    """As `Context.identify`, for a run that has not been inspected."""
-    return read_header(paths).checksum or "+".join(checksum(path, memory=memory) for path in paths)
 
 
 def list_files(context: Context, runs: Sequence[CheckedRun]) -> dict[str, str]:
@@ -28,14 +23,13 @@ def _unlabelled(name: str) -> str:
     return name.partition("_")[2] if name.startswith("sub-") else name
 
 
-def match_people(
-    context: Context, study: Study, members: Sequence[Member]
-) -> tuple[dict[str, list[Member]], list[str]]:
+def match_people(context: Context, study: Study, model: Decoder) -> tuple[dict[str, list[Member]], list[str]]:
     """The members that each participant is, and notes on labels that are shared without proof.
 
     Equal content proves it, whatever the label. A label alone counts when the DOI, or another participant's
-    files, show that this is the same study.
+    files, show that this is the same study. A new person counts as the members of their family or site.
     """
+    members, column = model.members, context.settings.decoding.group_column or model.options.get("group_column")
     people, by_content = defaultdict(list), defaultdict(set)
     for member in members:
         people[member.study, member.participant].append(member)
@@ -60,6 +54,10 @@ def match_people(
     for other, label in namesakes:
         found[label] |= {(other, label)} if is_this_study(other) else set()
         verdicts["the same people, as the study is the same" if is_this_study(other) else "other people"].append(label)
+    relatives = find_relatives(context.datasets, column) if column and members[0].scan is None else {}
+    present = set(study.index.participants)
+    for label in [label for label, own in found.items() if not own]:
+        found[label] = {person for other in relatives.get(label, ()) if other in present for person in prove(other)}
     notes = [
         f"The model also knows sub-{', sub-'.join(labels)}, from other files. They count as {verdict}."
         for verdict, labels in verdicts.items()
@@ -75,7 +73,7 @@ def _identify_unselected(context: Context, study: Study, participant: str, names
     for run in study.index.list_runs(participant):
         if _unlabelled(run.bold[0].name) in names:
             try:
-                contents.append(identify_files(run.bold, memory=context.store.memory))
+                contents.append(identify_content(run.bold, read_header(run.bold), memory=context.store.memory))
             except UserError:
                 continue  # not downloaded or damaged, and not in use
     return contents

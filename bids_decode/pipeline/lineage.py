@@ -28,7 +28,7 @@ def inherit_folds(
     context: Context, study: Study, task: Task, source: Decoder, units: dict[str, str], fresh: dict[str, int]
 ) -> Lineage:
     """`units` gives each run's unit, and `fresh` the folds that they would have with no source."""
-    people, notes = match_people(context, study, source.members)
+    people, notes = match_people(context, study, source)
     seen = defaultdict(set)
     for run in task.runs:
         for member in find_seen(context, run, people[run.participant]):

@@ -1,25 +1,19 @@
 """Preparing participants: networks, then signals. Each job writes its own participant's files alone."""
 
 import logging
+import math
 from dataclasses import dataclass
 
 from bids_decode.errors import DataError
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.study import Study
 from bids_decode.outputs.basis import Basis
+from bids_decode.pipeline.cache import check_disk, is_cached
 from bids_decode.pipeline.context import Context, Slot
 from bids_decode.pipeline.networks import fit_cohort, fit_networks, locate_networks, read_networks
 from bids_decode.pipeline.readings import drop_summary
-from bids_decode.pipeline.resources import count_memory, run_jobs, using_threads
-from bids_decode.pipeline.signals import (
-    Signals,
-    check_disk,
-    count_bytes,
-    extract_signals,
-    find_box,
-    is_cached,
-    locate_signals,
-)
+from bids_decode.pipeline.resources import count_memory, count_network_bytes, run_jobs, using_threads
+from bids_decode.pipeline.signals import Signals, extract_signals, find_box, locate_signals
 from bids_decode.signals.weighting import Weights
 
 logger = logging.getLogger(__name__)
@@ -71,7 +65,7 @@ def prepare_participants(context: Context, basis: Basis, people: dict[str, Parti
 
 
 def _prepare_all(context: Context, basis: Basis, people: dict[str, Participant], waiting: list[Participant]) -> None:
-    n_bytes = max(count_bytes(basis, person.runs, person.network_runs) for person in waiting)
+    n_bytes = max(_count_bytes(basis, person) for person in waiting)
     if n_bytes / 2 > (granted := count_memory(context.settings.execution)):
         raise DataError(
             f"One participant needs about {n_bytes / 1e9:.0f} GB of memory, and {granted / 1e9:.0f} GB are granted. "
@@ -95,3 +89,12 @@ def _prepare(context: Context, basis: Basis, person: Participant) -> None:
         space = find_box(context, basis, person.runs)
         for signals in stale:
             extract_signals(context, basis, space, signals, weights)
+
+
+def _count_bytes(basis: Basis, person: Participant) -> float:
+    """Roughly the memory that preparing one participant takes."""
+    held = [*person.network_runs, *(person.runs if is_cached(basis) else ())]
+    n_frames = max((len(run.usable) for run in held), default=0)
+    n_networks = len(basis.names) if person.network_runs else 0
+    n_streaming_bytes = 50 * math.prod(person.runs[0].header.shape)
+    return count_network_bytes(basis.space.n_locations, n_frames, n_networks) + n_streaming_bytes

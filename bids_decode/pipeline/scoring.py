@@ -19,7 +19,7 @@ from bids_decode.pipeline.explanation import add_explanation
 from bids_decode.pipeline.orders import compare_orders
 from bids_decode.pipeline.resources import using_threads
 
-REVISION = 1
+REVISION = 2
 MOST_TRAITS = 20
 
 
@@ -36,14 +36,13 @@ def locate_scores(experiment: Experiment) -> Slot:
 
 
 def is_scored(experiment: Experiment) -> bool:
-    tested = (run for run in experiment.task.runs if run.name in experiment.task.tested)
-    return all(map(experiment.context.is_current, [locate_scores(experiment), *map(experiment.predictions, tested)]))
+    slots = [locate_scores(experiment), *map(experiment.predictions, experiment.task.tested_runs)]
+    return all(map(experiment.context.is_current, slots))
 
 
 def describe_frames(experiment: Experiment) -> str:
     """Equal for two decoders that are scored on the same frames, labels and kind of split, and so can be compared."""
-    tested = [run for run in experiment.task.runs if run.name in experiment.task.tested]
-    contents = [(experiment.context.identify(run), run.usable, run.events) for run in tested]
+    contents = [(experiment.context.identify(run), run.usable, run.events) for run in experiment.task.tested_runs]
     labelling = experiment.context.settings.labelling
     split = experiment.folds.unit, sorted(experiment.task.trained), experiment.is_applied
     return fingerprint(contents, split, experiment.task.targets, labelling.lag == "auto" or labelling.nominal_lag)
@@ -52,11 +51,8 @@ def describe_frames(experiment: Experiment) -> str:
 @using_threads(1)
 def score(experiment: Experiment) -> None:
     context, task, slot = experiment.context, experiment.task, locate_scores(experiment)
-    outcomes, lags = (
-        read_outcomes(experiment),
-        {fold: read_lag(experiment, fold) for fold in experiment.folds.numbers},
-    )
-    tested = [run for run in task.runs if run.name in task.tested]
+    outcomes, tested = read_outcomes(experiment), task.tested_runs
+    lags = {fold: read_lag(experiment, fold) for fold in experiment.folds.numbers}
     for run in tested:
         if not context.is_current(experiment.predictions(run)):
             outcome = outcomes[run.name]
@@ -73,18 +69,21 @@ def score(experiment: Experiment) -> None:
             scores["explanation"] = explain(experiment, scored, draft, tables)
         if "participants" in tables:
             tables |= _relate_to_traits(experiment, tables["participants"])
-        if history := [{"fold": fold} | row for fold, model in models.items() for row in model["history"]]:
-            tables["learning"] = pd.DataFrame(history)
-        if searched := [
-            {"fold": fold} | row for fold, model in models.items() for row in model["config"].get("search", ())
-        ]:
-            tables["search"] = pd.DataFrame(searched)
+        tables |= _tabulate_training(models)
         files = {name: experiment.group_file(f"{name}.tsv") for name in tables}
         for name, table in tables.items():
             draft.add_table(files[name], table)
         draft.record = scores | _describe(experiment, scored, models, lags) | draft.record
         draft.record["tables"] = {name: context.store.relative(path) for name, path in files.items()}
         draft.record["predictions"] = [context.store.relative(path.with_suffix(".tsv")) for path in predictions]
+
+
+def _tabulate_training(models: dict[int, Record]) -> Tables:
+    rows: dict[str, list[Record]] = {"learning": [], "search": []}
+    for fold, model in models.items():
+        rows["learning"] += [{"fold": fold} | row for row in model["history"]]
+        rows["search"] += [{"fold": fold} | row for row in model["config"].get("search", ())]
+    return {name: pd.DataFrame(own) for name, own in rows.items() if own}
 
 
 def _remove_superseded(experiment: Experiment, own: Path, predictions: Sequence[Path]) -> None:
@@ -122,16 +121,13 @@ def _measure(
 
 def _relate_to_traits(experiment: Experiment, people: pd.DataFrame) -> Tables:
     """Accuracy against motion, activation similarity and the numbers in participants.tsv."""
-    labels, seed = (people["participant_id"].str.removeprefix("sub-"), experiment.context.settings.decoding.random_seed)
+    labels, accuracy = people["participant_id"].str.removeprefix("sub-"), people["accuracy"].to_numpy(float)
+    seed = experiment.context.settings.decoding.random_seed
     traits = list(read_all_traits(experiment.context.datasets).items())[:MOST_TRAITS]
     columns = {name: people[name] for name in ("mean_fd", "activation_similarity") if name in people}
     table = pd.DataFrame(columns | {name: labels.map(values) for name, values in traits if name not in people})
     rows = [
-        (
-            name,
-            values.notna().sum(),
-            *metrics.correlate_ranks(people["accuracy"].to_numpy(float), values.to_numpy(float), seed=seed),
-        )
+        (name, values.notna().sum(), *metrics.correlate_ranks(accuracy, values.to_numpy(float), seed=seed))
         for name, values in table.items()
     ]
     associations = pd.DataFrame(rows, columns=["variable", "n", "spearman_r", "p"]).dropna()

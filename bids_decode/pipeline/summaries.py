@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from bids_decode.decoding.labels import REST
 from bids_decode.inputs.datasets import generated_by, read_description
 from bids_decode.inputs.flavours import describe_space
 from bids_decode.inputs.inspection import CheckedRun
@@ -20,6 +21,7 @@ from bids_decode.outputs import names
 from bids_decode.outputs.basis import Basis
 from bids_decode.outputs.dataset import is_simulated
 from bids_decode.outputs.store import read_record
+from bids_decode.outputs.tables import read_tsv
 from bids_decode.pipeline.context import Context
 from bids_decode.pipeline.experiment import Experiment
 from bids_decode.pipeline.participants import Participant
@@ -63,23 +65,27 @@ def _list_stored_notes(person: Participant) -> dict[str, list[str]]:
     }
 
 
+def _describe_networks(context: Context, person: Participant) -> dict[str, Any] | None:
+    if person.networks is None:
+        return None
+    record, path = person.networks.read(), person.networks.path
+    return {
+        "maps": [context.store.relative(path.with_name(name)) for name in record["Maps"]],
+        "quality": context.store.relative(path.with_suffix(".tsv")),
+        "flags": record["Flags"],
+        "from": "rest" if person.network_runs[0].run.is_rest else "task",
+        "runs": [run.name for run in person.network_runs],
+    }
+
+
 def summarise_participant(
     context: Context, study: Study, basis: Basis, person: Participant, experiments: Sequence[Experiment]
 ) -> None:
-    store, lag, stored_notes = (context.store, context.settings.labelling.nominal_lag, _list_stored_notes(person))
-    networks = person.networks and person.networks.read()
+    store, lag, stored_notes = context.store, context.settings.labelling.nominal_lag, _list_stored_notes(person)
     summary: dict[str, Any] = _describe_study(context, study, basis) | {
         "participant": person.label,
         "left_out": {name: why for name, why in study.left_out.items() if name.split("_")[0] == f"sub-{person.label}"},
-        "networks": person.networks
-        and networks
-        and {
-            "maps": [store.relative(person.networks.path.with_name(name)) for name in networks["Maps"]],
-            "quality": store.relative(person.networks.path.with_suffix(".tsv")),
-            "flags": networks["Flags"],
-            "from": "rest" if person.network_runs[0].run.is_rest else "task",
-            "runs": [run.name for run in person.network_runs],
-        },
+        "networks": _describe_networks(context, person),
     }
     slots = {
         run.name: [experiment.predictions(run) for experiment in experiments if run.name in experiment.task.tested]
@@ -109,8 +115,10 @@ def summarise_participant(
     slot = context.slot(names.participant_summary(person.label), summary, upstream, digests)
     if context.is_current(slot):
         return
-    for remark in _list_remarks(summary):
-        logger.warning(remark)
+    if flags := (summary["networks"] or {}).get("flags"):
+        logger.warning(
+            "sub-%s: %s.", person.label, ", ".join(f"{network} is {flag}" for network, flag in flags.items())
+        )
     for listed in summary["runs"]:
         listed["accuracy"] = _read_accuracy(store.root / listed["predictions"]) if listed["predictions"] else None
     with store.writing(*slot, context.sources(*person.runs, events=True)) as draft:
@@ -126,14 +134,8 @@ def _read_accuracy(predictions: Path) -> float | None:
     return (read_record(predictions.with_suffix(".json")) or {}).get("Accuracy")
 
 
-def _list_remarks(summary: dict[str, Any]) -> list[str]:
-    flags = (summary["networks"] or {}).get("flags", {})
-    listed = ", ".join(f"{network} is {flag}" for network, flag in flags.items())
-    return [f"sub-{summary['participant']}: {listed}."] if flags else []
-
-
 def _tabulate_frames(run: CheckedRun, lag: float) -> pd.DataFrame:
-    states = sorted({*run.labels, "rest"})
+    states = sorted({*run.labels, REST})
     return pd.DataFrame(
         {
             "onset": run.onsets.round(6),
@@ -182,10 +184,7 @@ def summarise_group(
         )
         draft.add_table(store.root / summary["tables"]["runs"], runs.drop(columns=["frames", "trials", "predictions"]))
         if "quality" in summary["tables"]:
-            own = {
-                f"sub-{label}": pd.read_csv(store.root / r["networks"]["quality"], sep="\t")
-                for label, r in records.items()
-            }
+            own = {f"sub-{label}": read_tsv(store.root / r["networks"]["quality"]) for label, r in records.items()}
             quality = pd.concat(own, names=["participant_id"]).reset_index(level=0)
             draft.add_table(store.root / summary["tables"]["quality"], quality)
 

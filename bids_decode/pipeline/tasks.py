@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bids_decode.decoding.labels import REST, order_states
+from bids_decode.decoding.labels import REST, order_states, qualify
 from bids_decode.decoding.recording import UNSCORED
 from bids_decode.errors import DataError, NothingMatchedError
 from bids_decode.inputs.inspection import CheckedRun
@@ -41,6 +41,10 @@ class Task:
     tested: set[str]
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def tested_runs(self) -> list[CheckedRun]:
+        return [run for run in self.runs if run.name in self.tested]
+
     def label_frames(self, run: CheckedRun, lag: float) -> np.ndarray:
         return np.where(run.usable, 0, UNSCORED) if self.states is None else run.label_frames(self.states, lag)
 
@@ -55,9 +59,8 @@ def plan_tasks(context: Context, study: Study, applied: Decoder | None) -> list[
 def _plan(context: Context, study: Study, name: str, runs: list[CheckedRun], applied: Decoder | None) -> Task:
     decoding, chosen = context.settings.decoding, study.chosen
     variant = as_label(decoding.variant) if decoding.variant else ""
-    entities = {"task": name, "desc": f"{decoding.decoder}{variant[:1].upper()}{variant[1:]}"} | (
-        {"target": as_label(decoding.target)} if decoding.target else {}
-    )
+    entities = {"task": name, "desc": f"{decoding.decoder}{variant[:1].upper()}{variant[1:]}"}
+    entities |= {"target": as_label(decoding.target)} if decoding.target else {}
     notes = _describe_acquisitions(runs)
     states, targets = None, {}
     if decoding.target:
@@ -111,10 +114,8 @@ def _read_targets(
 ) -> dict[str, float]:
     column, people = str(context.settings.decoding.target), sorted({run.participant for run in runs})
     if not required:
-        known = {simplify(name): own for name, own in read_all_traits(context.datasets).items()}.get(
-            simplify(column), {}
-        )
-        return {label: known[label] for label in people if label in known}
+        traits = {simplify(name): own for name, own in read_all_traits(context.datasets).items()}
+        return {label: value for label, value in traits.get(simplify(column), {}).items() if label in people}
     known = read_trait(context.datasets, column, people)
     targets = {label: known[label] for label in people if label in known}
     if len(targets) < FEWEST_WITH_TRAIT or len(set(targets.values())) < 2:
@@ -137,7 +138,7 @@ def _rename(context: Context, run: CheckedRun, states: set[str]) -> CheckedRun:
             return label
         if _has_task_classes(context):
             return run.run.task
-        return own if (own := f"{run.run.task}:{label}") in states else label
+        return qualify(label, run.run.task, states)
 
     return replace(run, events=run.events and [replace(event, label=rename(event.label)) for event in run.events])
 

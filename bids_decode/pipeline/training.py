@@ -5,10 +5,10 @@ import logging
 from bids_decode.errors import UsageError
 from bids_decode.outputs.decoder import RECORD, TEMPLATE, add_fit
 from bids_decode.outputs.stash import FileStash
+from bids_decode.pipeline.cache import WIDEST_TABLE
 from bids_decode.pipeline.evaluation import evaluate_fold
 from bids_decode.pipeline.experiment import Experiment
 from bids_decode.pipeline.resources import choose_device, count_cpus, run_jobs, using_threads
-from bids_decode.pipeline.signals import WIDEST_TABLE
 
 logger = logging.getLogger(__name__)
 BYTES_PER_VALUE = 16  # a fit holds a few float32 copies of the signals
@@ -39,7 +39,7 @@ def train_and_evaluate(experiment: Experiment, *, evaluating: bool) -> None:
             with using_threads(count_cpus(options)):
                 _run_fold(*job)
     elif jobs:
-        width = min(WIDEST_TABLE, len(experiment.basis.names) or experiment.basis.space.n_locations)
+        width = min(WIDEST_TABLE, experiment.basis.n_features)
         n_values = width * sum(len(run.usable) for run in experiment.task.runs)
         run_jobs(_run_fold, jobs, options, title="Folds", n_bytes=BYTES_PER_VALUE * n_values)
     if untrained and context.settings.decoding.fold is None:

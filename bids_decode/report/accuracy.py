@@ -156,7 +156,7 @@ def draw_trait(result: Result) -> Chart:
     figure, grid = drawing.make_grid(1 + has_motion, n_columns=2, height=3, left=0.9, gap=(1, 0))
     observed = table["observed"]
     style: dict[str, Any] = {"s": 18, "alpha": 0.7, "linewidths": 0}
-    grid[0].scatter(observed, table["predicted"].astype(float), color=ACCENT, **style)
+    grid[0].scatter(observed, table["predicted"], color=ACCENT, **style)
     grid[0].add_line(Line2D(*[[observed.min(), observed.max()]] * 2, color=FAINT, zorder=0))
     title = f"r = {number(metrics['spearman_r'])}, one-sided {p_value(metrics['permutation_p'])}"
     grid[0].set(title=title, xlabel=f"Observed {target}", ylabel=f"Predicted {target}")

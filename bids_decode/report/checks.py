@@ -5,11 +5,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
+from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import drawing
 from bids_decode.report.accuracy import scatter_row
 from bids_decode.report.colours import ACCENT, FAINT, INK, MUTED, colour_states
 from bids_decode.report.drawing import MOST_VECTOR_POINTS, Chart
-from bids_decode.report.results import Result, read_tsv
+from bids_decode.report.results import Result
 from bids_decode.report.timeline import paint_states
 from bids_decode.report.wording import number, p_value, shorten, shorten_all
 

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from bids_decode.outputs.basis import Basis, load_basis
+from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import accuracy, checks, inside, maps
 from bids_decode.report.brains import find_brain
 from bids_decode.report.drawing import Chart
 from bids_decode.report.quality import draw_quality
-from bids_decode.report.results import Result, read_json, read_result, read_tsv
+from bids_decode.report.results import Result, read_json, read_result
 from bids_decode.report.viewer import describe_viewer
 
 # Each figure that needs only a result, under the table without which there is nothing to draw.

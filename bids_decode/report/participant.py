@@ -5,10 +5,11 @@ from typing import Any
 
 from bids_decode.decoding.labels import order_states
 from bids_decode.outputs.basis import load_basis
+from bids_decode.outputs.tables import read_tsv
 from bids_decode.report.brains import find_brain
 from bids_decode.report.maps import draw_personal
 from bids_decode.report.quality import draw_quality
-from bids_decode.report.results import read_json, read_tsv
+from bids_decode.report.results import read_json
 from bids_decode.report.timeline import draw_run
 
 

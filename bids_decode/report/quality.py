@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import drawing
 from bids_decode.report.colours import ACCENT, ALERT, FAINT
 from bids_decode.report.drawing import MOST_VECTOR_POINTS, Chart
-from bids_decode.report.results import read_tsv
 
 
 def draw_quality(root: Path, file: str) -> Chart:

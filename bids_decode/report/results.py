@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-# Users' labels may look like numbers or like missing values.
-TEXT_COLUMNS = ("state", "predicted", "label", "feature", "variable", "candidate", "task", "fold", "notes")
+from bids_decode.outputs.tables import read_tsv
+
 DECODERS = {
     "lstm": "LSTM",
     "attention4d": "4D attention network",
@@ -20,10 +20,6 @@ FEATURES = {"networks": "network", "atlas": "region", "parcels": "parcel", "voxe
 
 def read_json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes())
-
-
-def read_tsv(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, sep="\t", keep_default_na=False, na_values=["n/a"], dtype=dict.fromkeys(TEXT_COLUMNS, str))
 
 
 @dataclass(frozen=True)
@@ -81,7 +77,7 @@ class Result:
         return table in self.metrics["tables"]
 
     def table(self, name: str) -> pd.DataFrame:
-        return read_tsv(self.root / self.metrics["tables"][name])
+        return read_tsv(self.root / self.metrics["tables"][name], is_trait=bool(self.metrics["target"]))
 
     def files(self, *tables: str) -> list[str]:
         return [self.metrics["tables"][name] for name in tables]

@@ -12,10 +12,11 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
+from bids_decode.decoding.labels import qualify
+from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import drawing
 from bids_decode.report.colours import ALERT, FAINT, INK, MUTED, colour_states
 from bids_decode.report.drawing import WIDTH, Chart
-from bids_decode.report.results import read_tsv
 from bids_decode.report.wording import shorten_all
 
 ROW = 0.21  # inches
@@ -80,7 +81,7 @@ def _draw_events(
     """Events whose label was renamed or dropped have no state's colour, so they are drawn hollow."""
     labels, starts = events["label"].fillna(""), events["onset"]
     ends = starts + events["duration"].fillna(0)
-    fills = [colours.get(f"{task}:{label}") or colours.get(label, "white") for label in labels]
+    fills = [colours.get(qualify(label, task, colours), "white") for label in labels]
     edges = [MUTED if fill == "white" else fill for fill in fills]
     _paint(axes, starts, ends, fills, (-0.42, 0.42), edges)
     inches = axes.get_position().width * WIDTH / (limits[1] - limits[0])

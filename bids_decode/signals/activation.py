@@ -2,13 +2,26 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from bids_decode.decoding.labels import Event, label_frames
+from bids_decode.decoding.labels import REST, Event, label_frames
 from bids_decode.signals.cleaning import list_drifts
 
 OVERSAMPLING = 8
+MEAN_OF_STATES = "mean of the states"
+# How many times noisier than the differences between states their shared level may be.
+NOISIEST_BASELINE = 4
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    """(n_states, n_frames) `rows` whose product with a time series is each state's amplitude above `baseline`."""
+
+    states: Sequence[str]
+    rows: np.ndarray
+    baseline: str
 
 
 def convolve_haemodynamics(neural: np.ndarray, step: float, *, peak: float = 6.0) -> np.ndarray:
@@ -28,8 +41,8 @@ def design_contrasts(
     shift: float,
     usable: np.ndarray,
     regressors: np.ndarray,
-) -> np.ndarray:
-    """(n_states, n_frames) rows whose product with a time series is each state's least-squares amplitude.
+) -> Contrasts:
+    """Least-squares amplitudes above rest or, if the events leave too little rest to measure, above their mean.
 
     The response begins `shift` seconds after each event. Drifts and `regressors` are in the model too.
     """
@@ -37,4 +50,12 @@ def design_contrasts(
     labels = label_frames(events, states, n_frames=n_frames * OVERSAMPLING, tr=step, start=start, lag=shift)
     responses = convolve_haemodynamics(labels[:, None] == np.arange(len(states)), step)[::OVERSAMPLING]
     design = np.hstack([responses, regressors, list_drifts(n_frames, tr), np.ones((n_frames, 1))])
-    return np.linalg.pinv(design * usable[:, None])[: len(states)]
+    occurs = responses[usable].any(axis=0)[:, None]
+    rows = np.linalg.pinv(design * usable[:, None])[: len(states)] * occurs
+    if occurs.sum() > 1:
+        shared = rows.sum(axis=0) / occurs.sum()
+        differences = (rows - shared) * occurs
+        is_noisy = np.linalg.norm(shared) > NOISIEST_BASELINE * np.linalg.norm(differences) / np.sqrt(occurs.sum())
+        if is_noisy or abs(shared.sum()) > 1e-6:  # the latter where the states add up to a constant
+            return Contrasts(states, differences, MEAN_OF_STATES)
+    return Contrasts(states, rows, REST)

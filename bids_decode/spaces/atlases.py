@@ -14,6 +14,7 @@ from bids_decode.spaces.masks import read_maps
 from bids_decode.tables import read_table
 
 NEGLIGIBLE = 0.05  # of the peak: the ringing that resampling leaves
+NAMING_COLUMNS = [("index", "name"), ("Component", "Difumo_names")]
 
 
 def as_weights(maps: np.ndarray, path: Path) -> np.ndarray:
@@ -54,9 +55,10 @@ def find_names(path: Path) -> Path | None:
 
 def _read_names(path: Path) -> dict[float, str | None]:
     table = read_table(found) if (found := find_names(path)) else None
-    if not (table and table.has("index") and table.has("name")):
-        return {}
-    return dict(zip(table.numbers("index").tolist(), table.text("name"), strict=True))
+    for index, name in NAMING_COLUMNS:
+        if table and table.has(index) and table.has(name):
+            return dict(zip(table.numbers(index).tolist(), table.text(name), strict=True))
+    return {}
 
 
 def read_centres(root: Path, label: str, names: Sequence[str]) -> np.ndarray | None:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from bids_decode.errors import DataError
 from bids_decode.spaces.base import Space
+from bids_decode.spaces.cifti import CiftiSpace
+from bids_decode.spaces.gifti import GiftiSpace
 from bids_decode.spaces.header import Header
 from bids_decode.spaces.parcels import ParcelSpace
-from bids_decode.spaces.surface import CiftiSpace, GiftiSpace
 from bids_decode.spaces.volume import VolumeSpace
 
 SPACES: dict[str, type[Space]] = {space.format: space for space in (VolumeSpace, CiftiSpace, GiftiSpace, ParcelSpace)}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,20 +14,25 @@ from bids_decode.spaces.formats import format_of, read_header, space_of, with_ot
 from bids_decode.spaces.surface import SurfaceSpace
 from bids_decode.spaces.volume import VolumeSpace
 
-# An image and its brain mask, if it has one.
-Source = tuple[Sequence[Path], Path | None]
 GREY_MATTER_PROBABILITY = 0.3
 DIM = 0.2
 
 
+class Source(NamedTuple):
+    bold: Sequence[Path]
+    mask: Path | None = None
+    task: str = ""
+
+
 def choose_space(sources: Sequence[Source], *, mask: str | None, space_name: str) -> Space:
-    """The commonest grid and, on it, `mask` or what at least half of the sources count as brain."""
-    headers = [read_header(bold, whole=False) for bold, _ in sources]
+    """The commonest grid and, on it, `mask` or what at least half of some task's sources count as brain."""
+    headers = [read_header(source.bold, whole=False) for source in sources]
     grids = [(h.shape, h.affine is not None and (h.affine.round(2) + 0).tobytes()) for h in headers]
-    whole = space_of(sources[grids.index(Counter(grids).most_common(1)[0][0])][0])
+    whole = space_of(sources[grids.index(Counter(grids).most_common(1)[0][0])].bold)
     keep = np.ones(whole.n_locations, bool)
     if isinstance(whole, VolumeSpace) and mask in (None, "gm"):
-        keep = np.mean([_read_brain(whole, *source) for source in sources], axis=0) >= 0.5
+        by_task = ([source for source in sources if source.task == task] for task in {s.task for s in sources})
+        keep = np.any([2 * sum(_read_brain(whole, source) for source in own) >= len(own) for own in by_task], axis=0)
     if mask == "cortex" and isinstance(whole, SurfaceSpace):
         keep = np.char.find(whole.axis.name, "CORTEX") >= 0
     elif mask == "gm" and isinstance(whole, VolumeSpace):
@@ -37,7 +43,7 @@ def choose_space(sources: Sequence[Source], *, mask: str | None, space_name: str
         keep = read_maps(whole, Path(mask), nearest=True)[0] > 0
     if not keep.any():
         raise DataError(
-            f"The mask ({mask or sources[0][1] or 'from the images'}) holds no location of {sources[0][0][0]}."
+            f"The mask ({mask or sources[0].mask or 'from the images'}) holds no location of {sources[0].bold[0]}."
         )
     return whole.restrict(keep)
 
@@ -51,10 +57,10 @@ def read_maps(space: Space, path: Path, *, nearest: bool = False) -> np.ndarray:
     return np.nan_to_num(space.read(with_other_hemisphere(path), nearest=nearest), posinf=0, neginf=0, copy=False)
 
 
-def _read_brain(grid: VolumeSpace, bold: Sequence[Path], mask: Path | None) -> np.ndarray:
-    if mask:
-        return grid.read([mask], nearest=True)[0] > 0
-    return find_brain(grid, next(grid.stream(bold)))
+def _read_brain(grid: VolumeSpace, source: Source) -> np.ndarray:
+    if source.mask:
+        return grid.read([source.mask], nearest=True)[0] > 0
+    return find_brain(grid, next(grid.stream(source.bold)))
 
 
 def find_brain(grid: VolumeSpace, frames: np.ndarray) -> np.ndarray:

@@ -16,8 +16,8 @@ from scipy import sparse
 from bids_decode.errors import DataError, UsageError
 from bids_decode.spaces import nifti
 from bids_decode.spaces.base import MapFile, Space
+from bids_decode.spaces.cifti import read_cifti_axis, read_cifti_header
 from bids_decode.spaces.header import Header, check_size
-from bids_decode.spaces.surface import read_cifti_axis, read_cifti_header
 from bids_decode.tables import MISSING_NUMBERS, NUMBER, Table, read_table, simplify
 
 # Such columns would hand the decoder the clock.

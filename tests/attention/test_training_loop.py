@@ -13,7 +13,7 @@ from bids_decode.decoding import distributed, training
 from bids_decode.decoding.models.attention4d import AttentionModel
 from bids_decode.decoding.plan import Plan
 from bids_decode.decoding.recording import Recording
-from bids_decode.decoding.training import Execution, Schedule, train
+from bids_decode.decoding.training import Acceleration, Schedule, train
 from bids_decode.errors import DataError
 from bids_decode.settings.attention import AttentionOptions
 
@@ -89,7 +89,7 @@ def test_it_stops_when_patience_ends_and_keeps_the_best_weights():
 
 
 def test_prefetching_changes_nothing():
-    assert_same(fit(execution=Execution(n_threads=3)), fit())
+    assert_same(fit(acceleration=Acceleration(n_threads=3)), fit())
 
 
 def test_a_loss_that_is_not_finite_is_an_error():
@@ -166,7 +166,7 @@ def work_in_a_group(path):
         plain=True,
         validate=None,
         draw_batch=lambda step: tuple(tensor[own] for tensor in draw(step)),
-        execution=Execution(shared=True),
+        acceleration=Acceleration(shared=True),
     )
     torch.save({"halves": halves, "decoder": fit_decoder(store), "n_saves": store.n_saves}, path)
     distributed.wait_for_all()

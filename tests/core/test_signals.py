@@ -76,7 +76,7 @@ def test_activation_recovers_responses_that_nilearn_models():
     ]
     frames = 1000 + np.hstack(responses) @ np.array([[3, 0, 1], [0, -2, 1]]) + np.linspace(0, 4, 60)[:, None]
     contrasts = design_contrasts(events, "ab", tr=2, start=0, shift=0, usable=ALL, regressors=np.empty((60, 0)))
-    found = extract(chunked(frames), weights=None, usable=ALL, stored=ALL, contrasts=contrasts)
+    found = extract(chunked(frames), weights=None, usable=ALL, stored=ALL, contrasts=contrasts.rows)
     np.testing.assert_allclose(found.activation * frames.std(axis=0), [[3, 0, 1], [0, -2, 1]], atol=0.06)
 
 
@@ -99,3 +99,16 @@ def test_a_scaled_image_gives_nilearns_signals_on_any_grid(tmp_path, shift):
     expected = resample_img(nib.load(path), space.affine, space.mask.shape, "linear").get_fdata()[space.mask].T
     found = extract(Source.of_files(space, [path]), weights=None, usable=ALL, stored=ALL)
     np.testing.assert_allclose(found.signals, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("n_masked", [0, 3, 20])
+def test_without_rest_states_are_measured_against_their_mean(n_masked):
+    events = [Event(onset, 20, "abc"[onset // 20 % 3]) for onset in range(0, 120, 20)]
+    usable, none = np.arange(60) >= n_masked, np.empty((60, 0))
+    contrasts = design_contrasts(events, "abcd", tr=2, start=0, shift=0, usable=usable, regressors=none)
+    blocks = [np.array([(e.onset, e.duration, 1) for e in events if e.label == state]).T for state in "abc"]
+    responses = np.hstack([compute_regressor(own, "spm", np.arange(60) * 2.0)[0] for own in blocks])
+    expected = [4, 1, 1, 0] if contrasts.baseline == "rest" else [2, -1, -1, 0]
+    np.testing.assert_allclose(contrasts.rows @ (1000 + responses @ [4, 1, 1]), expected, atol=0.2)
+    assert contrasts.baseline != "rest" or n_masked == 0
+    assert np.linalg.norm(contrasts.rows, axis=1).max() < 1

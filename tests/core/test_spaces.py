@@ -12,7 +12,7 @@ from studies import make_axis, make_sphere, noise, write, write_dtseries, write_
 from bids_decode.errors import DataError, MissingInputError
 from bids_decode.spaces import boxes, library
 from bids_decode.spaces.formats import read_header, space_of
-from bids_decode.spaces.masks import choose_space
+from bids_decode.spaces.masks import Source, choose_space
 from bids_decode.spaces.volume import VolumeSpace
 
 
@@ -125,7 +125,7 @@ def test_the_mask_of_an_image_with_a_background(tmp_path):
         "demeaned": (data - 1000) * brain[..., None],
     }.items():
         path = write_image(tmp_path / f"{name}.nii.gz", values.astype(np.float32))
-        np.testing.assert_array_equal(choose_space([([path], None)], mask=None, space_name="x").mask, brain)
+        np.testing.assert_array_equal(choose_space([Source([path])], mask=None, space_name="x").mask, brain)
 
 
 def test_pooled_blocks_lie_where_their_voxels_do():

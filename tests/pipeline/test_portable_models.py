@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from studies import QUICK, compute, copy, read_metrics, read_predictions, read_tsv, write
 
+from bids_decode import Scan, load_model
 from bids_decode.simulate.study import simulate_study
 
 MODEL = "models/task-demo_desc-linear"
@@ -213,3 +214,23 @@ def test_a_model_repeats_its_masking_unless_told_otherwise(small_study, tmp_path
     )
     assert read_predictions(same).equals(read_predictions(trained)[:480])
     assert read_metrics(looser)["n_frames"] > read_metrics(same)["n_frames"]
+
+
+def test_a_new_relative_gets_the_model_that_never_saw_the_family(small_study, tmp_path):
+    study = copy(small_study, tmp_path / "study")
+    write(study / "participants.tsv", "participant_id\tfamily\n" + "".join(f"sub-0{i}\t{i % 5}\n" for i in range(1, 7)))
+    options = ("--features", "voxels", "--group-column", "family", "--participant-label", "01,02,03,04")
+    trained = compute(study, tmp_path / "trained", *QUICK, *options)
+    applied = compute(
+        study, tmp_path / "applied", "--model", trained, "--participant-label", "05,06", level="participant"
+    )
+    assert folds_of(applied) == {"05": 0, "06": folds_of(trained)["01"]}
+
+
+def test_an_image_loaded_from_a_training_file_gets_its_fold_model(small_study, small_results):
+    model, path = load_model(small_results), next(small_study.rglob("sub-02_task-demo*preproc_bold.nii.gz"))
+    image, motion = nib.load(path), np.zeros((120, 6))
+    scans = (Scan(run, motion) for run in (path, image, image.slicer[...]))
+    of_file, loaded, unknown = (model.predict_proba(scan, tr=2) for scan in scans)
+    np.testing.assert_allclose(loaded, of_file, atol=1e-4)
+    assert not np.allclose(unknown, of_file, atol=1e-2)

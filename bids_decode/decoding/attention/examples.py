@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from bids_decode.decoding.attention.clips import Clip, list_blocks, place_windows, read_clips, weigh_frames
-from bids_decode.decoding.controls import bridge_gaps, shuffle_blocks
-from bids_decode.decoding.recording import UNSCORED, Frames, Recording
+from bids_decode.decoding.controls import reorder
+from bids_decode.decoding.recording import UNSCORED, Recording
 
 # One instance: a run, the stretch of anchors that its clip is drawn from, and its state or trait.
 INSTANCE = np.dtype([("run", "i4"), ("first", "i4"), ("n_anchors", "i4"), ("target", "f4")])
@@ -18,29 +18,10 @@ INSTANCE = np.dtype([("run", "i4"), ("first", "i4"), ("n_anchors", "i4"), ("targ
 CUT_SHARE = 0.1
 
 
-@dataclass(frozen=True)
-class _Rearranged:
-    """Frames in another order, still on disk."""
-
-    source: Frames
-    order: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.source.shape
-
-    def __getitem__(self, frames: np.ndarray | slice, /) -> np.ndarray:
-        return self.source[self.order[frames]]
-
-
 def add_reordered(recordings: Sequence[Recording], *, seed: int) -> list[Recording]:
     """Each run, and again with its blocks shuffled, so that one block tells less about the next."""
-    rng, runs = np.random.default_rng(seed), list(recordings)
-    for run in recordings:
-        order = shuffle_blocks(bridge_gaps(run), rng)
-        values = _Rearranged(run.values, order)
-        runs.append(replace(run, values=values, labels=run.labels[order], usable=run.usable[order]))
-    return runs
+    rng = np.random.default_rng(seed)
+    return [*recordings, *(reorder(run, rng) for run in recordings)]
 
 
 def as_one_state(recording: Recording) -> Recording:

@@ -14,7 +14,7 @@ from bids_decode.decoding.attention.examples import Examples
 from bids_decode.decoding.attention.network import Network
 from bids_decode.decoding.devices import count_fitting, half_precision, is_gpu, stream_batches
 from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.training import Execution, Schedule, train
+from bids_decode.decoding.training import Acceleration, Schedule, train
 
 MOST_VALIDATION_FRAMES = 512
 MOST_READERS = 8
@@ -34,16 +34,16 @@ def choose_batch_size(network: Network, plan: Plan) -> int:
     return max(own, 2) * n_processes
 
 
-def choose_execution(n_values: float, device: str) -> Execution:
+def choose_acceleration(n_values: float, device: str) -> Acceleration:
     """For a fit that passes `n_values` input values through the network."""
     if not is_gpu(device):
-        return Execution(shared=True)
+        return Acceleration(shared=True)
     can_compile = (
         find_spec("triton") is not None
         and any(shutil.which(name) for name in ("gcc", "clang"))
         and torch.cuda.get_device_capability(device) >= (8, 0)
     )
-    return Execution(
+    return Acceleration(
         mixed_precision=True,
         compiled=can_compile and n_values > WORTH_COMPILING,
         n_threads=min(MOST_READERS, torch.get_num_threads()),
@@ -59,7 +59,7 @@ def fit_network(
     *,
     batch_size: int,
     schedule: Schedule,
-    execution: Execution,
+    acceleration: Acceleration,
 ) -> list[dict[str, float]]:
     """Train `network` in place and return the history."""
     rank, n_processes = distributed.own_rank(), distributed.count_processes()
@@ -84,9 +84,9 @@ def fit_network(
             lambda index: validation.read_middles(parts[index]),
             range(len(parts)),
             device=plan.device,
-            n_threads=execution.n_threads,
+            n_threads=acceleration.n_threads,
         )
-        with half_precision(plan.device, enabled=execution.mixed_precision):
+        with half_precision(plan.device, enabled=acceleration.mixed_precision):
             total = sum(loss(network(clips), targets).item() * len(clips) for clips, targets in batches)
         return total / len(instances)
 
@@ -97,5 +97,5 @@ def fit_network(
         validate=validate if validation else None,
         schedule=schedule,
         plan=plan,
-        execution=execution,
+        acceleration=acceleration,
     )

@@ -4,7 +4,7 @@ from bids_decode.decoding.attention.clips import Clip
 from bids_decode.decoding.attention.network import Network
 from bids_decode.decoding.distributed import count_processes
 from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.training import Execution, Schedule
+from bids_decode.decoding.training import Acceleration, Schedule
 
 
 def describe_network(network: Network, clip: Clip, plan: Plan) -> str:
@@ -35,7 +35,7 @@ def describe_training(
     n_instances: int,
     batch_size: int,
     schedule: Schedule,
-    execution: Execution,
+    acceleration: Acceleration,
     fine_tuned: bool,
 ) -> str:
     if plan.recipe == "paper":
@@ -48,7 +48,7 @@ def describe_training(
         f"It was {'fine-tuned with a new head' if fine_tuned else 'trained from scratch'} on {source} for "
         f"{schedule.n_steps:,} steps of {batch_size} clips ({optimiser})"
     )
-    if execution.mixed_precision:
+    if acceleration.mixed_precision:
         text += ", in mixed precision"
     if count_processes() > 1:
         text += f", over {count_processes()} processes"

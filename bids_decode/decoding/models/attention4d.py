@@ -73,7 +73,7 @@ class AttentionModel(Model):
         how: dict[str, Any] = {
             "batch_size": batch_size,
             "schedule": schedule,
-            "execution": fitting.choose_execution(n_values, plan.device),
+            "acceleration": fitting.choose_acceleration(n_values, plan.device),
         }
         history = fitting.fit_network(network, training, validation, plan, **how)
         trained = summary.describe_training(

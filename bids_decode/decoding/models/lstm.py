@@ -46,7 +46,9 @@ class RecurrentModel(Model):
         training, validation = (narrow(runs, arrays["features"], n_features) for runs in (training, validation))
         if plan.sequence.shuffle_time:
             rng = np.random.default_rng(plan.seed)
-            training, validation = ([_shuffle(run, rng) for run in runs] for runs in (training, validation))
+            training, validation = (
+                [run.take(rng.permutation(len(run.usable))) for run in runs] for runs in (training, validation)
+            )
         config: dict[str, Any] = {
             "recipe": plan.recipe if start is None else start.config["recipe"],
             "n_features": n_features,
@@ -130,11 +132,6 @@ def _make_recipe(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> Recip
     if config["recipe"] == "paper":
         return PaperRecipe(arrays, config["causal"])
     return (TraitRecipe if config["n_states"] is None else StateRecipe)(arrays, config["causal"])
-
-
-def _shuffle(run: Recording, rng: np.random.Generator) -> Recording:
-    order = rng.permutation(len(run.usable))
-    return replace(run, values=run.values[order], labels=run.labels[order], usable=run.usable[order])
 
 
 @contextmanager

@@ -74,18 +74,8 @@ class StateRecipe(Recipe):
             mixes, weights = np.eye(3), np.array([0.1, 0.7, 0.2])
             taught = f"clips of {UNBROKEN_SECONDS:g} s in which the states' names were exchanged at random"
         if validation:
-            opinions: list[np.ndarray] = []
-            labels: list[np.ndarray] = []
-            for batch in group_alike(validation):
-                inputs = np.stack([validation[index].values[:] for index in batch])
-                usable = np.stack([validation[index].usable for index in batch])
-                logits = np.stack([outputs[index] for index in batch])
-                opinions.extend(self._consult(inputs, logits, usable, validation[batch[0]].tr) @ mixes.T)
-                labels.extend(validation[index].labels for index in batch)
-            scored = np.concatenate(labels) != UNSCORED
-            weights = blending.fit_weights(
-                np.concatenate(opinions)[scored], np.concatenate(labels)[scored], self.arrays["prior"], weights
-            )
+            opinions, labels = self._consult_scored(validation, outputs)
+            weights = blending.fit_weights(opinions @ mixes.T, labels, self.arrays["prior"], weights)
         self.arrays["blend"] = weights @ mixes
         parts = zip(("that model", "the network", "the linear scores"), self.arrays["blend"], strict=True)
         final = " and ".join(f"{name} by {weight:.2f}" for name, weight in parts if weight)
@@ -150,6 +140,16 @@ class StateRecipe(Recipe):
         chained = durations.infer_states(self._chains(tr), likelihoods, causal=self.causal)
         return blending.gather_opinions(chained, network, scores, self.arrays["prior"])
 
+    def _consult_scored(self, runs: Sequence[Recording], outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """The opinions on the scored frames of all runs, and those frames' labels."""
+        opinions, labels = [], []
+        for batch in group_alike(runs):
+            rows = ((runs[i].values[:], outputs[i], runs[i].usable, runs[i].labels) for i in batch)
+            inputs, logits, usable, own = map(np.stack, zip(*rows, strict=True))
+            opinions.append(self._consult(inputs, logits, usable, runs[batch[0]].tr)[own != UNSCORED])
+            labels.append(own[own != UNSCORED])
+        return np.concatenate(opinions), np.concatenate(labels)
+
     def _choose_pace(self, runs: Sequence[Recording]) -> float:
         batches = []
         for batch in group_alike(runs):
@@ -186,4 +186,4 @@ def _has_blocks(blocks: np.ndarray, rest: int | None) -> bool:
 def _skip_start(run: Recording) -> Recording:
     """The run without the frames in which the causal cleaner settles: they would tell the time."""
     first = min(round(SETTLING_SECONDS / run.tr), len(run.usable) // 2)
-    return replace(run, values=run.values[first:], labels=run.labels[first:], usable=run.usable[first:])
+    return run.take(np.arange(first, len(run.usable)))
