@@ -7,20 +7,20 @@ from pathlib import Path
 from bids_decode.outputs.atomic import sweep_leftovers
 from bids_decode.outputs.dataset import describe_dataset
 from bids_decode.outputs.store import Store
-from bids_decode.pipeline import torchrun
-from bids_decode.pipeline.dry_run import announce_work
-from bids_decode.pipeline.evaluation import predict_runs
-from bids_decode.pipeline.experiment import Experiment
-from bids_decode.pipeline.logs import announce_scores, announce_study, logger, logging_to
-from bids_decode.pipeline.participants import locate_participants, prepare_participants
-from bids_decode.pipeline.planning import find_basis, plan_experiments, split_tasks
-from bids_decode.pipeline.preflight import check_everything
-from bids_decode.pipeline.reports import rebuild_reports, withdraw_outdated, write_reports
-from bids_decode.pipeline.request import Request
-from bids_decode.pipeline.scoring import is_scored, score
+from bids_decode.pipeline.call import torchrun
+from bids_decode.pipeline.call.dry_run import announce_work
+from bids_decode.pipeline.call.logs import announce_scores, announce_study, logger, logging_to
+from bids_decode.pipeline.call.planning import find_basis, plan_experiments, split_tasks
+from bids_decode.pipeline.call.preflight import check_everything
+from bids_decode.pipeline.call.request import Request
+from bids_decode.pipeline.experiments.evaluation import predict_runs
+from bids_decode.pipeline.experiments.experiment import Experiment
+from bids_decode.pipeline.experiments.scoring import is_scored, score
+from bids_decode.pipeline.experiments.training import train_and_evaluate
+from bids_decode.pipeline.features.participants import locate_participants, prepare_participants
+from bids_decode.pipeline.reporting.reports import rebuild_reports, withdraw_outdated, write_reports
+from bids_decode.pipeline.reporting.summaries import summarise_group, summarise_participant
 from bids_decode.pipeline.scratch import providing_scratch
-from bids_decode.pipeline.summaries import summarise_group, summarise_participant
-from bids_decode.pipeline.training import train_and_evaluate
 from bids_decode.settings import Settings
 
 

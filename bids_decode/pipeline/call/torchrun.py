@@ -3,7 +3,7 @@
 import os
 
 from bids_decode.errors import UsageError
-from bids_decode.pipeline.request import Request
+from bids_decode.pipeline.call.request import Request
 from bids_decode.pipeline.resources import choose_device
 
 

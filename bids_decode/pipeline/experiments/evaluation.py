@@ -13,7 +13,7 @@ from bids_decode.decoding.scoring import Outcome
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.outputs.decoder import load_fit
 from bids_decode.outputs.store import Record
-from bids_decode.pipeline.experiment import Experiment
+from bids_decode.pipeline.experiments.experiment import Experiment
 from bids_decode.pipeline.resources import choose_device, using_threads
 
 if TYPE_CHECKING:

@@ -23,9 +23,9 @@ from bids_decode.outputs.dataset import is_simulated
 from bids_decode.outputs.store import read_record
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.experiment import Experiment
-from bids_decode.pipeline.participants import Participant
-from bids_decode.pipeline.scoring import locate_scores
+from bids_decode.pipeline.experiments.experiment import Experiment
+from bids_decode.pipeline.experiments.scoring import locate_scores
+from bids_decode.pipeline.features.participants import Participant
 from bids_decode.settings import list_options
 from bids_decode.version import __version__
 

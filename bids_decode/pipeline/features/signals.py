@@ -13,9 +13,9 @@ from bids_decode.outputs import names
 from bids_decode.outputs.basis import Basis
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.maps import add_maps
-from bids_decode.pipeline.builders import find_own_brain
-from bids_decode.pipeline.cache import CachedFrames, is_cached, write_cache
 from bids_decode.pipeline.context import Context, Slot
+from bids_decode.pipeline.features.builders import find_own_brain
+from bids_decode.pipeline.features.cache import CachedFrames, is_cached, write_cache
 from bids_decode.settings.study import DEFAULT_LAG
 from bids_decode.signals.activation import Contrasts, design_contrasts
 from bids_decode.signals.cleaning import prepare

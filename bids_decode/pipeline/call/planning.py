@@ -13,13 +13,13 @@ from bids_decode.inputs.study import Study, check_study
 from bids_decode.outputs import names
 from bids_decode.outputs.basis import Basis
 from bids_decode.outputs.store import read_record
-from bids_decode.pipeline import folds
 from bids_decode.pipeline.adoption import brings_basis, prefer
-from bids_decode.pipeline.basis import ensure_basis, import_basis
-from bids_decode.pipeline.experiment import Experiment
-from bids_decode.pipeline.participants import Participant
-from bids_decode.pipeline.request import Request
-from bids_decode.pipeline.tasks import Task
+from bids_decode.pipeline.call.request import Request
+from bids_decode.pipeline.design import folds
+from bids_decode.pipeline.design.tasks import Task
+from bids_decode.pipeline.experiments.experiment import Experiment
+from bids_decode.pipeline.features.basis import ensure_basis, import_basis
+from bids_decode.pipeline.features.participants import Participant
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from bids_decode.decoding.scoring import Outcome, Tables, is_near, pool, score_s
 from bids_decode.inputs.participants import read_all_traits
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.store import Record, read_record
-from bids_decode.pipeline.attention_maps import add_attention_maps
 from bids_decode.pipeline.context import Slot
-from bids_decode.pipeline.evaluation import read_lag, read_model, read_outcomes, write_predictions
-from bids_decode.pipeline.experiment import Experiment
-from bids_decode.pipeline.explanation import add_explanation
-from bids_decode.pipeline.orders import compare_orders
+from bids_decode.pipeline.experiments.attention_maps import add_attention_maps
+from bids_decode.pipeline.experiments.evaluation import read_lag, read_model, read_outcomes, write_predictions
+from bids_decode.pipeline.experiments.experiment import Experiment
+from bids_decode.pipeline.experiments.explanation import add_explanation
+from bids_decode.pipeline.experiments.orders import compare_orders
 from bids_decode.pipeline.resources import using_threads
 
 REVISION = 2

@@ -17,7 +17,7 @@ from bids_decode.networks.maps import scale_to_peak
 from bids_decode.outputs.basis import Basis, encode_basis, load_basis
 from bids_decode.pipeline.adoption import check_fits
 from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.readings import read_cleaned, stash_summary
+from bids_decode.pipeline.features.readings import read_cleaned, stash_summary
 from bids_decode.pipeline.resources import choose_device, count_network_bytes, count_workers
 from bids_decode.spaces import atlases, boxes, library
 from bids_decode.spaces.base import Space

@@ -7,8 +7,8 @@ from bids_decode.errors import UsageError
 from bids_decode.inputs.study import Study
 from bids_decode.outputs.decoder import Decoder, Member
 from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.identity import find_seen, match_people
-from bids_decode.pipeline.tasks import Task
+from bids_decode.pipeline.design.identity import find_seen, match_people
+from bids_decode.pipeline.design.tasks import Task
 
 
 @dataclass(frozen=True)

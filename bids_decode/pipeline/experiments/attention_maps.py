@@ -12,10 +12,10 @@ from bids_decode.decoding.scoring import Outcome, Tables
 from bids_decode.outputs import names
 from bids_decode.outputs.maps import add_maps
 from bids_decode.outputs.store import Draft
-from bids_decode.pipeline.builders import find_own_brain
-from bids_decode.pipeline.evaluation import read_arrays
-from bids_decode.pipeline.experiment import Experiment
-from bids_decode.pipeline.signals import find_box
+from bids_decode.pipeline.experiments.evaluation import read_arrays
+from bids_decode.pipeline.experiments.experiment import Experiment
+from bids_decode.pipeline.features.builders import find_own_brain
+from bids_decode.pipeline.features.signals import find_box
 from bids_decode.spaces import boxes
 from bids_decode.spaces.volume import VolumeSpace
 

@@ -15,9 +15,9 @@ from bids_decode.outputs.decoder import RECORD, Decoder
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.pipeline.adoption import record_options
 from bids_decode.pipeline.context import Context, Slot
-from bids_decode.pipeline.folds import Folds
-from bids_decode.pipeline.signals import Signals
-from bids_decode.pipeline.tasks import Task
+from bids_decode.pipeline.design.folds import Folds
+from bids_decode.pipeline.design.tasks import Task
+from bids_decode.pipeline.features.signals import Signals
 
 # Raise one when its stage gives other numbers for the same inputs.
 TRAINING_REVISION = EVALUATION_REVISION = 1

@@ -12,9 +12,9 @@ from bids_decode.inputs.study import Study
 from bids_decode.outputs.decoder import Decoder, Member
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.identity import find_seen, list_files, match_people
-from bids_decode.pipeline.lineage import Lineage, inherit_folds
-from bids_decode.pipeline.tasks import Task, UntrainableError
+from bids_decode.pipeline.design.identity import find_seen, list_files, match_people
+from bids_decode.pipeline.design.lineage import Lineage, inherit_folds
+from bids_decode.pipeline.design.tasks import Task, UntrainableError
 
 NEVER_HELD_OUT = -1
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.study import Study
+from bids_decode.pipeline.call.request import Request
 from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.request import Request
 
 logger = logging.getLogger(__name__)
 

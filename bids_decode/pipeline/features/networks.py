@@ -18,9 +18,9 @@ from bids_decode.outputs.basis import Basis
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.stash import FileStash
 from bids_decode.pipeline.adoption import PERSONAL_FIT
-from bids_decode.pipeline.builders import describe_maps, name_task
 from bids_decode.pipeline.context import Context, Slot
-from bids_decode.pipeline.readings import read_cleaned, stash_summary
+from bids_decode.pipeline.features.builders import describe_maps, name_task
+from bids_decode.pipeline.features.readings import read_cleaned, stash_summary
 from bids_decode.pipeline.resources import choose_device
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ from bids_decode.inputs.flavours import describe_space
 from bids_decode.inputs.participants import find_fault
 from bids_decode.outputs.dataset import NAME
 from bids_decode.outputs.store import read_record
-from bids_decode.pipeline.experiment import Experiment
-from bids_decode.pipeline.request import Request
-from bids_decode.pipeline.scoring import locate_scores
-from bids_decode.pipeline.summaries import list_run_notes
+from bids_decode.pipeline.call.request import Request
+from bids_decode.pipeline.experiments.experiment import Experiment
+from bids_decode.pipeline.experiments.scoring import locate_scores
+from bids_decode.pipeline.reporting.summaries import list_run_notes
 
 logger = logging.getLogger(NAME)
 logger.setLevel(logging.DEBUG)

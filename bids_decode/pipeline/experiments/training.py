@@ -5,9 +5,9 @@ import logging
 from bids_decode.errors import UsageError
 from bids_decode.outputs.decoder import RECORD, TEMPLATE, add_fit
 from bids_decode.outputs.stash import FileStash
-from bids_decode.pipeline.cache import WIDEST_TABLE
-from bids_decode.pipeline.evaluation import evaluate_fold
-from bids_decode.pipeline.experiment import Experiment
+from bids_decode.pipeline.experiments.evaluation import evaluate_fold
+from bids_decode.pipeline.experiments.experiment import Experiment
+from bids_decode.pipeline.features.cache import WIDEST_TABLE
 from bids_decode.pipeline.resources import choose_device, count_cpus, run_jobs, using_threads
 
 logger = logging.getLogger(__name__)

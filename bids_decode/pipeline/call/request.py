@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from bids_decode.inputs.study import Study
 from bids_decode.outputs.decoder import Decoder
 from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.tasks import Task
+from bids_decode.pipeline.design.tasks import Task
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from bids_decode.outputs import names
 from bids_decode.outputs.atomic import encode_json
 from bids_decode.outputs.basis import Basis, load_basis
 from bids_decode.outputs.store import Draft
-from bids_decode.pipeline import builders, frozen
 from bids_decode.pipeline.adoption import check_fits
 from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.kinds import choose_kind
+from bids_decode.pipeline.features import builders, frozen
+from bids_decode.pipeline.features.kinds import choose_kind
 from bids_decode.pipeline.resources import using_threads
 
 logger = logging.getLogger(__name__)

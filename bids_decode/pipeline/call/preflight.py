@@ -15,15 +15,15 @@ from bids_decode.outputs import names
 from bids_decode.outputs.dataset import check_folders
 from bids_decode.outputs.decoder import load_decoder
 from bids_decode.outputs.store import Store
-from bids_decode.pipeline import dry_run
 from bids_decode.pipeline.adoption import adopt_options, brings_basis, check_fits, prefer
+from bids_decode.pipeline.call import dry_run
+from bids_decode.pipeline.call.request import Request
 from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.folds import count_folds, name_units
-from bids_decode.pipeline.frozen import check_frozen
-from bids_decode.pipeline.kinds import check_alignment, choose_kind
-from bids_decode.pipeline.request import Request
+from bids_decode.pipeline.design.folds import count_folds, name_units
+from bids_decode.pipeline.design.tasks import Task, UntrainableError, check_trainable, plan_tasks
+from bids_decode.pipeline.features.frozen import check_frozen
+from bids_decode.pipeline.features.kinds import check_alignment, choose_kind
 from bids_decode.pipeline.resources import choose_device
-from bids_decode.pipeline.tasks import Task, UntrainableError, check_trainable, plan_tasks
 from bids_decode.settings import Settings
 
 

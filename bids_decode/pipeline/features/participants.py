@@ -8,12 +8,12 @@ from bids_decode.errors import DataError
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.study import Study
 from bids_decode.outputs.basis import Basis
-from bids_decode.pipeline.cache import check_disk, is_cached
 from bids_decode.pipeline.context import Context, Slot
-from bids_decode.pipeline.networks import fit_cohort, fit_networks, locate_networks, read_networks
-from bids_decode.pipeline.readings import drop_summary
+from bids_decode.pipeline.features.cache import check_disk, is_cached
+from bids_decode.pipeline.features.networks import fit_cohort, fit_networks, locate_networks, read_networks
+from bids_decode.pipeline.features.readings import drop_summary
+from bids_decode.pipeline.features.signals import Signals, extract_signals, find_box, locate_signals
 from bids_decode.pipeline.resources import count_memory, count_network_bytes, run_jobs, using_threads
-from bids_decode.pipeline.signals import Signals, extract_signals, find_box, locate_signals
 from bids_decode.signals.weighting import Weights
 
 logger = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from bids_decode.decoding import metrics
 from bids_decode.decoding.controls import fit_clock, read_clock
 from bids_decode.decoding.labels import REST
 from bids_decode.decoding.scoring import Outcome, group_by, pool
-from bids_decode.pipeline.evaluation import read_lag
-from bids_decode.pipeline.experiment import Experiment
+from bids_decode.pipeline.experiments.evaluation import read_lag
+from bids_decode.pipeline.experiments.experiment import Experiment
 
 
 def compare_orders(experiment: Experiment, scored: Sequence[Outcome]) -> dict[str, Any]:

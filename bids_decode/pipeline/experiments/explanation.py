@@ -10,9 +10,9 @@ from bids_decode.decoding import explanation, metrics
 from bids_decode.decoding.scoring import Outcome, Tables, group_by, pool
 from bids_decode.outputs.maps import add_maps
 from bids_decode.outputs.store import Draft
-from bids_decode.pipeline.activation import compare_activation, pool_activation
-from bids_decode.pipeline.evaluation import read_arrays
-from bids_decode.pipeline.experiment import Experiment
+from bids_decode.pipeline.experiments.activation import compare_activation, pool_activation
+from bids_decode.pipeline.experiments.evaluation import read_arrays
+from bids_decode.pipeline.experiments.experiment import Experiment
 
 
 def add_explanation(experiment: Experiment, scored: Sequence[Outcome], draft: Draft, tables: Tables) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from bids_decode.inputs.study import Study
 from bids_decode.outputs import names
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.store import read_record
-from bids_decode.pipeline import builders
 from bids_decode.pipeline.context import Context
+from bids_decode.pipeline.features import builders
 from bids_decode.settings.declare import spell
 from bids_decode.settings.networks import NetworkOptions
 from bids_decode.spaces.atlases import find_names

@@ -1,0 +1,1 @@
+"""One call: checking it, planning it, and telling the user."""

@@ -1,0 +1,1 @@
+"""What each model tells apart, and who is held out from it."""

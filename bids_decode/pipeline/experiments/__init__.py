@@ -1,0 +1,1 @@
+"""Signals to decoders, their held-out predictions, scores and explanations."""
