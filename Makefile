@@ -3,6 +3,7 @@ PYTHON = python3
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
 LOCKED_TORCH = 2.13.0
+PEERS = fmripnet==1.0.1rc0 brainspace==0.3.0 h5py==3.16.0
 
 .PHONY: demo test test-system test-gpu lint bench generated dist lock
 
@@ -28,7 +29,9 @@ lint: .venv/installed-dev
 	$(BIN)/shellcheck .ci/run scripts/*.sh
 	$(BIN)/hadolint Dockerfile
 
+# The peers' own requirements would replace the locked ones.
 bench: .venv/installed-dev
+	$(BIN)/python -m pip install --no-deps $(PEERS)
 	$(BIN)/python -m benchmarks.run
 
 generated: .venv/installed

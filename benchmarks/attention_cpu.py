@@ -1,6 +1,5 @@
 """The 4D decoder against a plain float32 version on one CPU thread, in CPU seconds. Simulated data."""
 
-import argparse
 import time
 from dataclasses import replace
 from unittest import mock
@@ -10,6 +9,7 @@ import torch
 from benchmarks import attention_data as data
 from benchmarks.attention_plain import PlainNetwork
 from benchmarks.attention_throughput import PAPER_GRID, make_examples, time_ours, time_plain
+from benchmarks.harness import make_parser, show_row
 from bids_decode.decoding.attention import recipes
 from bids_decode.decoding.attention.fitting import choose_acceleration
 from bids_decode.decoding.attention.network import Architecture
@@ -26,7 +26,7 @@ def compare_throughput(*, quick: bool) -> None:
     for repeat in range(1, 4):
         plain = time_plain(examples, **how)["clips/s"]
         ours = time_ours(examples, choose_acceleration(0, "cpu"), **how)["clips/s"]
-        data.report(f"same network, round {repeat}", {"plain clips/s": plain, "ours": ours, "ratio": ours / plain})
+        show_row(f"same network, round {repeat}", {"plain clips/s": plain, "ours": ours, "ratio": ours / plain})
 
 
 def build_plain(sizes: Architecture) -> PlainNetwork:
@@ -44,7 +44,7 @@ def fit_and_score(name: str, training: data.Study, test: data.Study, plan: Plan)
     kept = min(reversed(model.history), key=lambda row: row.get("validation_loss", 0))
     figures = {"CPU s": seconds, "CPU s to kept": seconds * kept["step"] / model.history[-1]["step"]}
     figures |= data.score_frames(model, held) | data.score_blocks(model, held)
-    data.report(name, figures)
+    show_row(name, figures)
     return figures
 
 
@@ -64,14 +64,12 @@ def compare_recipes(*, quick: bool) -> None:
         with mock.patch.object(recipes, "choose_schedule", return_value=schedule):
             ours = fit_and_score(f"default recipe, {n_steps} steps", *studies, plan)
         if all(ours[score] >= plain[score] for score in ("per frame", "balanced", "per block")):
-            data.report("to the same accuracy", {"ratio": plain["CPU s to kept"] / ours["CPU s"]})
+            show_row("to the same accuracy", {"ratio": plain["CPU s to kept"] / ours["CPU s"]})
             break
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="check that it runs")
-    quick = parser.parse_args().quick
+    quick = make_parser(__doc__).parse_args().quick
     torch.set_num_threads(1)
     compare_throughput(quick=quick)
     compare_recipes(quick=quick)

@@ -147,7 +147,3 @@ def score_frames(model: Model, runs: Sequence[Recording]) -> dict[str, float]:
 def score_blocks(model: AttentionModel, runs: Sequence[Recording]) -> dict[str, float]:
     right = [scores.argmax() == run.labels[block.start] for run in runs for block, scores in model.vote(run)]
     return {"per block": np.mean(right)}
-
-
-def report(name: str, figures: dict[str, float]) -> None:
-    print(f"{name:42}", *(f"{key} {value:.3f}" for key, value in figures.items()), sep="  ", flush=True)

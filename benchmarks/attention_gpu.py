@@ -1,6 +1,5 @@
 """The paper's network on a GPU: agreement with the CPU, then clips per second against a plain float32 version."""
 
-import argparse
 import math
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 
 from benchmarks.attention_data import report
 from benchmarks.attention_throughput import PAPER_GRID, make_examples, time_ours, time_plain
+from benchmarks.harness import make_parser
 from bids_decode.decoding.attention.fitting import choose_acceleration
 
 
@@ -27,9 +27,7 @@ def compare_throughput(*, quick: bool) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="check that it runs")
-    quick = parser.parse_args().quick
+    quick = make_parser(__doc__).parse_args().quick
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs a CUDA device.")
     tests = Path(__file__).parents[1] / "tests" / "attention"

@@ -3,7 +3,6 @@
 haxby is real throughout. hcp-wm is semi-simulated: real parcel signals painted into a coarse volume.
 """
 
-import argparse
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ import torch
 from scipy.stats import spearmanr
 
 from benchmarks import attention_data as data
+from benchmarks.harness import make_parser, show_row
 from bids_decode.decoding.controls import reorder
 from bids_decode.decoding.models import Model, model_class
 from bids_decode.decoding.plan import Plan
@@ -44,7 +44,7 @@ def cross_validate(name: str, tests: dict[str, list[Recording]], plan: Plan, n_f
             scores.setdefault(test, []).append(data.score_frames(model, runs))
     for test, rows in scores.items():
         means = {key: np.mean([row[key] for row in rows]) for key in rows[0]}
-        data.report(f"{name}, {plan.decoder}, {test}", means)
+        show_row(f"{name}, {plan.decoder}, {test}", means)
 
 
 def measure_haxby(folder: Path, plan: Plan, *, quick: bool) -> None:
@@ -77,15 +77,14 @@ def measure_traits(folder: Path, plan: Plan, *, quick: bool) -> None:
         for model, held in fit_folds(runs, replace(plan, n_states=None, rest=None), 2 if quick else 3):
             estimates[held] = [frames.mean() for frames in model.predict([runs[index] for index in held])]
         result = spearmanr(estimates, values)
-        data.report(f"{name}, {plan.decoder}", {"Spearman's r": result.statistic, "p": result.pvalue})
+        show_row(f"{name}, {plan.decoder}", {"Spearman's r": result.statistic, "p": result.pvalue})
 
 
 PARTS = {"haxby": measure_haxby, "states": measure_states, "traits": measure_traits}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="check that it runs")
+    parser = make_parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--decoders", nargs="+", choices=DECODERS, default=DECODERS)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

@@ -1,6 +1,5 @@
 """The 4D decoder on a simulated seven-task study: accuracy, maps, transfer and the paper's comparisons."""
 
-import argparse
 import time
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import attention_data as data
+from benchmarks.harness import make_parser, show_row
 from bids_decode.decoding.attention.maps import enlarge
 from bids_decode.decoding.attention.network import Network
 from bids_decode.decoding.models.attention4d import AttentionModel
@@ -32,7 +32,7 @@ def fit_and_report(
     started = time.process_time()
     model = AttentionModel.fit(training, plan, start=start)
     seconds = {"CPU s": time.process_time() - started}
-    data.report(name, data.score_frames(model, test) | data.score_blocks(model, test) | seconds)
+    show_row(name, data.score_frames(model, test) | data.score_blocks(model, test) | seconds)
     return model
 
 
@@ -60,14 +60,14 @@ def rank_planted(model: AttentionModel, study: data.Study, runs: list[Recording]
 def measure_decoding(plan: Plan, *, quick: bool) -> None:
     training, test = data.simulate_training_and_test(quick=quick)
     linear = LinearModel.fit(data.as_signals(training.prepared(), training.mask), plan)
-    data.report("single-frame linear", data.score_frames(linear, data.as_signals(test.prepared(), test.mask)))
+    show_row("single-frame linear", data.score_frames(linear, data.as_signals(test.prepared(), test.mask)))
     held = test.prepared(plan.recipe)
     model = fit_and_report("4DResNet-Att", training.prepared(plan.recipe), held, plan)
     print(model.config["summary"])
-    data.report("maps", rank_planted(model, test, held))
+    show_row("maps", rank_planted(model, test, held))
     # A mask answers to whatever is active under it, so even random weights find some of what was planted.
     untrained = AttentionModel(model.config, Network(model.network.sizes).to(plan.device), device=plan.device)
-    data.report("maps of an untrained network", rank_planted(untrained, test, held))
+    show_row("maps of an untrained network", rank_planted(untrained, test, held))
     measure_transfer(model, plan, quick=quick)
 
 
@@ -92,14 +92,13 @@ def measure_noise(plan: Plan, *, quick: bool) -> None:
     studies = data.simulate_training_and_test(quick=quick, effect=0.0, one_schedule=True)
     training, test = (study.prepared(plan.recipe) for study in studies)
     fit_and_report("noise, one schedule", training, test, plan)
-    data.report("chance", {"per frame": np.mean(test[0].labels == data.REST), "balanced": 1 / 8, "per block": 1 / 7})
+    show_row("chance", {"per frame": np.mean(test[0].labels == data.REST), "balanced": 1 / 8, "per block": 1 / 7})
 
 
 PARTS = {"decoding": measure_decoding, "comparisons": measure_comparisons, "noise": measure_noise}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="check that it runs")
+    parser = make_parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--recipe", choices=["default", "paper"], default="default")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

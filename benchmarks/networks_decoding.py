@@ -9,8 +9,8 @@ from sklearn.cluster import KMeans
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
+from benchmarks.harness import make_parser, print_table
 from benchmarks.networks_data import TR, Cohort, make_sphere, standardise
-from benchmarks.networks_harness import make_parser, print_table
 from bids_decode.networks.personal import fit_person
 from bids_decode.networks.template import fit_template
 from bids_decode.settings.networks import NetworkOptions

@@ -5,8 +5,8 @@ import time
 import numpy as np
 import torch
 
+from benchmarks.harness import make_parser, print_table
 from benchmarks.networks_data import VOLUME, Cohort, agree, make_sphere, make_volume
-from benchmarks.networks_harness import make_parser, print_table
 from bids_decode.networks.maps import Networks
 from bids_decode.networks.personal import fit_person
 from bids_decode.settings.networks import NetworkOptions

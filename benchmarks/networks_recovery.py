@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchmarks.harness import make_parser, print_table, timed
 from benchmarks.networks_data import Cohort, agree, make_sphere, make_volume, match
-from benchmarks.networks_harness import make_parser, print_table, timed
 from bids_decode.networks.joint import fit_jointly
 from bids_decode.networks.maps import Networks
 from bids_decode.networks.personal import fit_person

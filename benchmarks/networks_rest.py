@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import pnet_peer
+from benchmarks.harness import make_parser, print_table, timed
 from benchmarks.networks_data import agree, load_real_rest, load_schaefer, match, standardise
-from benchmarks.networks_harness import make_parser, print_table, timed
 from bids_decode.networks.graph import normalise
 from bids_decode.networks.maps import FLOOR, Networks, scale_to_peak
 from bids_decode.networks.personal import fit_person

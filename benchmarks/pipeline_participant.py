@@ -1,13 +1,12 @@
 """One whole participant of the HCP's size, simulated: CIFTI, 1,200 rest frames, one task run, and the report."""
 
-import argparse
 import tempfile
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 
-from benchmarks.timing import show, time_command
+from benchmarks.harness import make_parser, show, time_command
 from bids_decode.simulate import brain
 from tests.studies import make_sphere, write, write_dtseries, write_meshes
 
@@ -36,16 +35,10 @@ def write_study(root, *, n_vertices, n_rest_frames):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    size = (
-        {"n_vertices": 3000, "n_rest_frames": 400}
-        if parser.parse_args().quick
-        else {"n_vertices": N_VERTICES, "n_rest_frames": 1200}
-    )
+    n_vertices, n_rest_frames = (3000, 400) if make_parser(__doc__).parse_args().quick else (N_VERTICES, 1200)
     with tempfile.TemporaryDirectory() as temporary:
         study, out = Path(temporary, "hcp"), Path(temporary, "out")
-        meshes = write_study(study, **size)
+        meshes = write_study(study, n_vertices=n_vertices, n_rest_frames=n_rest_frames)
         costs = {
             "template of two people": time_command(
                 study, out, "group", "--stop-after", "template", "--n-networks", 90, "--mesh", *meshes

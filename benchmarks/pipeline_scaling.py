@@ -1,11 +1,10 @@
 """How the command's time and memory grow with people, frames and cores, on simulated studies."""
 
-import argparse
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.timing import show, time_code, time_command, time_help
+from benchmarks.harness import make_parser, show, time_code, time_command, time_help
 from bids_decode.simulate.study import Design, simulate_study
 
 DESIGN = Design(n_runs=1, n_frames=150, n_rest_frames=150, shape=(20, 24, 20), n_networks=12, seed=7)
@@ -57,7 +56,6 @@ def measure(root, n_few):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    quick = make_parser(__doc__).parse_args().quick
     with tempfile.TemporaryDirectory() as temporary:
-        measure(Path(temporary), 2 if parser.parse_args().quick else 10)
+        measure(Path(temporary), 2 if quick else 10)

@@ -1,6 +1,5 @@
 """CPU seconds and size of the first and later participant pages, and of the group page."""
 
-import argparse
 import json
 import subprocess
 import sys
@@ -11,6 +10,8 @@ from statistics import median
 
 import numpy as np
 import pandas as pd
+
+from benchmarks.harness import make_parser
 
 N_STATES, N_PARCELS, BLOCK, GAP, TR = 8, 12, 8, 3, 2
 N_PAGES = 10
@@ -55,9 +56,8 @@ def measure(root: Path, summary: Path) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("folder", type=Path, nargs="?", help="finished outputs (default: 1,000 simulated people)")
-    parser.add_argument("--quick", action="store_true", help="simulate 10 people")
     arguments = parser.parse_args()
     if arguments.folder:
         time_pages(arguments.folder)

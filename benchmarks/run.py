@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 ON_CPU = [
-    *("pipeline_signals", "pipeline_participant", "pipeline_scaling", "report_speed"),
+    *("pipeline_signals", "pipeline_participant", "pipeline_scaling", "pipeline_features", "report_speed"),
     *("networks_speed", "networks_recovery", "networks_decoding", "networks_rest"),
     *("sequence_speed", "sequence_accuracy", "attention_cpu", "attention_simulated", "attention_real"),
 ]

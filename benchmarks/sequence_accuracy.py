@@ -1,18 +1,19 @@
 """Accuracy of the default recipe beside the linear baseline. The real studies need BIDS_DECODE_DATA."""
 
-import argparse
 import os
 import time
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.harness import make_parser, show_row
 from benchmarks.sequence_data import REST, clean, read_haxby, read_hcp, score, simulate
 from bids_decode.decoding.controls import reorder
 from bids_decode.decoding.models import model_class
 from bids_decode.decoding.plan import Plan
 from bids_decode.decoding.splits import assign_folds
 
+HCP_TESTS = ("LR", "reordered", "RL")
 DECODERS = ("linear", "lstm")
 N_DESIGN_PEOPLE = 60  # the recipe was designed on these; the others serve as a check
 EVENTS = {"block": 2, "gap": 3, "effect": 1.0}
@@ -47,49 +48,50 @@ def cross_validate(decoder, runs, tests, *, n_folds, causal, balanced=False, qui
     return scores, np.mean(seconds)
 
 
-def show(name, scores, seconds):
-    means = "  ".join(f"{mean:.3f}" for mean in np.nanmean(scores, axis=0))
-    print(f"{name:44} {means}  {seconds:5.1f} CPU s a fit", flush=True)
+def show(name, tests, scores, seconds):
+    show_row(name, dict(zip(tests, np.nanmean(scores, axis=0), strict=True)) | {"CPU s a fit": seconds})
 
 
 def run_hcp(folder, *, quick):
-    print("Real: HCP working memory, trained on LR, five folds of people. LR, LR reordered, RL")
+    print("Real: HCP working memory, trained on LR, five folds of people")
     raw = [read_hcp(folder, direction)[: 15 if quick else None] for direction in ("LR", "RL")]
     for causal in (False, True):
         (lr, rl), rng = (clean(runs, causal=causal) for runs in raw), np.random.default_rng(0)
         tests = lr, [reorder(run, rng) for run in lr], rl
         for decoder in DECODERS:
             scores, seconds = cross_validate(decoder, lr, tests, n_folds=5, causal=causal, quick=quick)
-            show(f"{decoder}{', causal' * causal}", scores, seconds)
+            show(f"{decoder}{', causal' * causal}", HCP_TESTS, scores, seconds)
             if not quick:
-                show("  the last 20 people", scores[N_DESIGN_PEOPLE:], seconds)
+                show("  the last 20 people", HCP_TESTS, scores[N_DESIGN_PEOPLE:], seconds)
 
 
 def run_haxby(folder, *, quick):
-    print("Real: Haxby, voxels, leaving one run out. Balanced accuracy")
+    print("Real: Haxby, voxels, leaving one run out")
     runs = clean(read_haxby(folder))
     for decoder in DECODERS:
-        show(decoder, *cross_validate(decoder, runs, [runs], n_folds=12, causal=False, balanced=True, quick=quick))
+        show(
+            decoder,
+            ["balanced"],
+            *cross_validate(decoder, runs, [runs], n_folds=12, causal=False, balanced=True, quick=quick),
+        )
 
 
 def run_simulated(*, quick):
-    print("Simulated: 40 new people. Linear, LSTM, causal linear, causal LSTM")
+    print("Simulated: 40 new people")
     for name, (n_people, design) in DESIGNS.items():
         if quick and n_people > 6:
             continue
-        raw, scores = simulate(n_people + 40, seed=7, **design), []
+        raw, scores = simulate(n_people + 40, seed=7, **design), {}
         for causal in (False, True):
             runs = clean(raw, causal=causal)
             for decoder in DECODERS:
                 model = fit(decoder, runs[:n_people], n_states=5, causal=causal)
-                scores.append(score(model, runs[n_people:], balanced=name.startswith("noise")))
-        print(f"{name:52}", "  ".join(f"{value:.3f}" for value in scores), flush=True)
+                scores["causal " * causal + decoder] = score(model, runs[n_people:], balanced=name.startswith("noise"))
+        show_row(name, scores)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="one fold of small studies")
-    quick = parser.parse_args().quick
+    quick = make_parser(__doc__).parse_args().quick
     if data := os.environ.get("BIDS_DECODE_DATA"):
         run_hcp(Path(data) / "hcp-wm", quick=quick)
         run_haxby(Path(data) / "haxby", quick=quick)

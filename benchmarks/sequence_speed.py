@@ -1,11 +1,11 @@
 """Time to fit, predict and stream, on simulated arrays of the size of a fold of HCP working memory."""
 
-import argparse
 import time
 
 import numpy as np
 import torch
 
+from benchmarks.harness import make_parser
 from benchmarks.sequence_data import REST, clean, score, simulate
 from bids_decode.decoding.causal import RunningCleaner
 from bids_decode.decoding.models import model_class
@@ -61,9 +61,7 @@ def time_streams(raw):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a small study")
-    quick = parser.parse_args().quick
+    quick = make_parser(__doc__).parse_args().quick
     torch.set_num_threads(1)
     n_people = 8 if quick else 64
     raw = simulate(n_people + N_TESTED, tr=TR, seconds=405 * TR, n_features=100, n_tasks=8, block=27, gap=7, effect=0.2)
