@@ -1,4 +1,4 @@
-"""Maps of voxels, drawn by nilearn as slices or through a glass brain."""
+"""Maps of voxels, as slices or through nilearn's glass brain."""
 
 from functools import cache, cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from bids_decode.spaces.volume import VolumeSpace
 MNI_BOX = np.array([[-76, -110, -60], [76, 78, 84]])
 N_SLICES = 5
 MOST_PIXELS = 100  # along an axis
+MARGIN = 2  # pixels around a slice
 SHOWN = 1e-9  # nilearn leaves out what is smaller
 
 
@@ -84,39 +85,42 @@ class VolumeBrain:
     @property
     def aspect(self) -> float:
         """The width of a map's picture over its height."""
-        width, height = np.delete(self.grid.locations.shape, self.grid.axis)
+        width, height = np.delete(self.grid.locations.shape, self.grid.axis) + 2 * MARGIN
         return len(self.bands) * width / height / 1.12
 
     def draw(self, axes: Axes, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
-        """Slices through the strongest parts of `focus`."""
-        from nilearn.plotting import plot_img
+        """Slices through the strongest parts of `focus`, with the right, front or top to the right and upwards.
 
-        grid, direction = self.grid, "xyz"[self.grid.axis]
+        They make one image, as an axes for each would take most of a participant's page.
+        """
+        grid = self.grid
         strength = np.moveaxis(grid.fill(focus), grid.axis, 0).sum(axis=(1, 2))
         # The ends of a stretch are left out, so that neighbours do not show the same thing twice.
-        inner = (band[len(band) // 4 : len(band) - len(band) // 4] for band in self.bands)
-        cuts = [grid.affine[grid.axis, 3] + grid.affine[0, 0] * _find_strongest(band, strength) for band in inner]
-        common = {"threshold": SHOWN, "interpolation": "nearest"}
-        display = plot_img(
-            grid.to_image(grid.background),
-            cuts,
-            display_mode=direction,
-            axes=axes,
-            cmap="gray",
-            vmin=0,
-            vmax=1,
-            annotate=False,
-            colorbar=False,
-            **common,
+        cuts = [_find_strongest(band[len(band) // 4 : len(band) - len(band) // 4], strength) for band in self.bands]
+        shown, greys = (np.hstack(self._cut(volume, cuts)) for volume in (grid.fill(values), grid.background))
+        background = np.where(greys > 0, greys, 1)[..., None]
+        axes.imshow(
+            np.where(shown[..., None] != 0, colours.to_rgba(shown)[..., :3], background),
+            origin="lower",
+            interpolation="nearest",
         )
-        if (volume := grid.fill(values)).any():
-            display.add_overlay(grid.to_image(volume), **describe_colours(colours), **common)
-        for cut, view in display.axes.items():
-            (left, right), (bottom, top) = view.ax.get_xlim(), view.ax.get_ylim()
-            across, up = 0.04 * (right - left), 0.04 * (top - bottom)
-            view.ax.set(xlim=(left - across, right + across), ylim=(bottom - up, top + up))
-            text = f"{direction} = {number(float(cut), 0)}"
-            view.ax.text(0.5, 0, text, transform=view.ax.transAxes, ha="center", va="top", size=6.5, color=MUTED)
+        axes.set_axis_off()
+        for place, cut in enumerate(cuts):
+            text = f"{'xyz'[grid.axis]} = {number(float(grid.affine[grid.axis, 3] + grid.affine[0, 0] * cut), 0)}"
+            axes.text(
+                (place + 0.5) / len(cuts),
+                0,
+                text,
+                transform=axes.transAxes,
+                ha="center",
+                va="top",
+                size=6.5,
+                color=MUTED,
+            )
+
+    def _cut(self, volume: np.ndarray, cuts: list[int]) -> list[np.ndarray]:
+        """(height, width) slices with a margin."""
+        return [np.pad(volume.take(cut, self.grid.axis).T, MARGIN) for cut in cuts]
 
 
 class GlassBrain:
@@ -130,7 +134,13 @@ class GlassBrain:
     def draw(self, axes: Axes, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
         display = draw_outline(axes)
         if (volume := self.grid.fill(values)).any():
-            display.add_overlay(self.grid.to_image(volume), threshold=SHOWN, **describe_colours(colours))
+            display.add_overlay(
+                self.grid.to_image(volume),
+                threshold=SHOWN,
+                cmap=colours.cmap,
+                vmin=colours.norm.vmin,
+                vmax=colours.norm.vmax,
+            )
 
 
 class MarkerBrain:
@@ -159,7 +169,3 @@ def draw_outline(axes: Axes) -> Any:
     from nilearn.plotting import plot_glass_brain
 
     return plot_glass_brain(None, display_mode="xz", axes=axes, annotate=False, colorbar=False, alpha=0.35)
-
-
-def describe_colours(colours: ScalarMappable) -> dict[str, Any]:
-    return {"cmap": colours.cmap, "vmin": colours.norm.vmin, "vmax": colours.norm.vmax}
