@@ -31,7 +31,7 @@ def simplify(name: str) -> str:
 
 
 def tidy(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.strip())
+    return unicodedata.normalize("NFC", cell.strip().replace("\N{NO-BREAK SPACE}", " "))
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,8 @@ def read_table(path: Path, *, required: Sequence[str] = ()) -> Table:
 def _split(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each line alone, so that a stray quote cannot swallow rows. An open quote leaves a newline in its cell."""
     for number, line in enumerate(text.split("\n"), start=1):
+        if line.startswith("```"):  # a table copied from a web page or a chat keeps its fence
+            continue
         if '"' not in line:
             yield number, line.split(separator.strip(" ") or None)
             continue
@@ -142,7 +144,7 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, s
             candidates += [(len(cells), line, separator) for line, names, cells in filled if wanted <= names][:1]
         elif widths := [sum(bool(cell.strip()) for cell in cells) for _, cells in start]:
             # An unnamed index column leaves the header one cell short of the rows.
-            wide = [line for line, width in enumerate(widths, 1) if width >= max(max(widths) - 1, 2)]
+            wide = [line for (line, _), width in zip(start, widths, strict=True) if width >= max(max(widths) - 1, 2)]
             candidates += [(2, line, separator) for line in wide[:1]]
     if not candidates:
         needed = f"the columns {', '.join(required)}" if required else "two columns or more"

@@ -98,3 +98,10 @@ def test_parcels_are_found_by_name_and_a_clock_column_is_no_parcel(tmp_path):
 )
 def test_label_maps(tmp_path, name, content):
     assert read_label_map(write(tmp_path / name, content)) == {"fix": "rest", "cue": None, "x:Task": "verbs"}
+
+
+@pytest.mark.parametrize("required", [(), ["label"]])
+def test_a_table_pasted_from_a_page_reads_as_a_clean_one(tmp_path, required):
+    path = write(tmp_path / "a.tsv", "```tsv\nlabel\tstate\nleft\N{NO-BREAK SPACE}hand\tmotor\n```\n")
+    table = read_table(path, required=required)
+    assert (table.text("label"), table.lines) == (["left hand"], [3])
