@@ -1,10 +1,12 @@
 """How the command's time and memory grow with people, frames and cores, on simulated studies."""
 
+import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.harness import make_parser, show, time_code, time_command, time_help
+from benchmarks.harness import make_parser, show, time_command, time_help
+from benchmarks.pipeline_features import QUICK, STUDIES
 from bids_decode.simulate.study import Design, simulate_study
 
 DESIGN = Design(n_runs=1, n_frames=150, n_rest_frames=150, shape=(20, 24, 20), n_networks=12, seed=7)
@@ -18,6 +20,12 @@ def add_linked_people(study, n_people):
             folder.mkdir(parents=True)
             for path in home.glob("sub-01/func/*"):
                 (folder / path.name.replace("sub-01", f"sub-x{number}")).symlink_to(path)
+
+
+def compare_cores(study, *options):
+    with tempfile.TemporaryDirectory() as out:
+        one, two = (time_command(study, Path(out, str(n)), "group", *options, nprocs=n).wall for n in (1, 2))
+    return {"study": study.name, "one core": one, "two cores": two, "gain": one / two}
 
 
 def measure(root, n_few):
@@ -40,13 +48,12 @@ def measure(root, n_few):
     show("One core", rows)
 
     few, many, _ = studies.values()
-    whole = {n: time_command(many, root / f"{n} cores", "group", nprocs=n).wall for n in (1, 2)}
-    python = time_code(f"import bids_decode\nbids_decode.run({str(many)!r}, {str(root / 'python')!r}, nprocs=2)").wall
-    calls = {"command, one core": whole[1], "command, two cores": whole[2], "bids_decode.run, two cores": python}
-    show(
-        f"Everything for {10 * n_few} people",
-        [{"call": name, "wall s": wall, "speed-up": whole[1] / wall} for name, wall in calls.items()],
-    )
+    whole_brain = simulate_study(root / "whole brain", STUDIES["large"] if n_few >= 10 else QUICK)
+    rows = [compare_cores(study) for study in (many, whole_brain)]
+    if data := os.environ.get("BIDS_DECODE_DATA"):
+        (root / "lr.json").write_text('{"bold": {"direction": "LR"}}')
+        rows.append(compare_cores(Path(data, "hcp-wm"), "--bids-filter-file", root / "lr.json"))
+    show("Everything, in wall seconds", rows)
 
     job = (few, root / f"{n_few} people out", "participant", "--participant-label", "01", "--stop-after", "signals")
     starts = {"--help": time_help(), f"start of one participant of {n_few}": time_command(*job).wall}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from bids_decode.errors import IO_ERROR_CODE, MissingInputError, UsageError, UserError
-from bids_decode.settings import Option, Settings, list_options, list_sections
+from bids_decode.settings import Option, Settings, explain_unknown, list_options, list_sections
 from bids_decode.settings.declare import spell
 from bids_decode.version import __version__
 
@@ -78,7 +78,13 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _run(arguments: Sequence[str]) -> None:
-    given = vars(build_parser().parse_args([_hyphenate(argument) for argument in arguments]))
+    parsed, unknown = build_parser().parse_known_args([_hyphenate(argument) for argument in arguments])
+    if unknown:
+        name = unknown[0].removeprefix("--").partition("=")[0].replace("-", "_")
+        raise UsageError(
+            explain_unknown(name) if unknown[0].startswith("--") else f"{unknown[0]} belongs to no option."
+        )
+    given = vars(parsed)
     bids_dir, output_dir, level = (given.pop(name) for name in POSITIONALS)
     if "config" in given:
         given = _read_config(Path(given.pop("config"))) | given
@@ -104,6 +110,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"bids_decode: error: {error}. Finished results are kept for the next call.", file=sys.stderr)
         return IO_ERROR_CODE
     except KeyboardInterrupt:
+        print("bids_decode: stopped. Finished results are kept, and the same call resumes.", file=sys.stderr)
         return 128 + signal.SIGINT
     finally:
         signal.signal(signal.SIGTERM, previous)

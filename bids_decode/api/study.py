@@ -1,13 +1,12 @@
 """The whole pipeline in one call."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from bids_decode.errors import MissingInputError
+from bids_decode.errors import MissingInputError, UsageError
 from bids_decode.outputs import names
 from bids_decode.outputs.store import read_record
 from bids_decode.outputs.tables import read_tsv
@@ -15,11 +14,11 @@ from bids_decode.pipeline.levels import run_level
 from bids_decode.settings import Settings
 
 
-@dataclass(frozen=True)
 class Results:
     """The latest group-level results in an output folder."""
 
-    folder: Path
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).expanduser()
 
     @property
     def report(self) -> Path:
@@ -33,12 +32,12 @@ class Results:
 
     def table(self, task: str, name: str) -> pd.DataFrame:
         """One of `metrics[task]["tables"]`, such as participants, confusion or importance."""
-        record = self.metrics[task]
-        return read_tsv(self.folder / record["tables"][name], is_trait=bool(record["target"]))
+        record = _choose(self.metrics, task, "task")
+        return read_tsv(self.folder / _choose(record["tables"], name, "table"), is_trait=bool(record["target"]))
 
     def predictions(self, task: str) -> pd.DataFrame:
         """Every frame of every run, with the run's name in the column `run`."""
-        record = self.metrics[task]
+        record = _choose(self.metrics, task, "task")
         tables = {
             Path(path).name.rpartition("_desc-")[0]: read_tsv(self.folder / path, is_trait=bool(record["target"]))
             for path in record["predictions"]
@@ -51,6 +50,12 @@ class Results:
         return record
 
 
+def _choose(choices: dict[str, Any], name: str, what: str) -> Any:
+    if name not in choices:
+        raise UsageError(f"There is no {what} {name!r}; there is {', '.join(choices)}.")
+    return choices[name]
+
+
 def run(
     bids_dir: str | os.PathLike[str], output_dir: str | os.PathLike[str], level: str = "group", **options: Any
 ) -> Results:
@@ -61,4 +66,4 @@ def run(
     run_level(
         Path(bids_dir).expanduser(), Path(output_dir).expanduser(), level, Settings.from_options(level, **options)
     )
-    return Results(Path(output_dir).expanduser())
+    return Results(output_dir)

@@ -20,6 +20,8 @@ def evaluate(fit: Fit, recording: Recording, *, seed: list[int]) -> dict[str, np
         "clock": (recording.labels, read_clock(fit.clock, len(outputs))),
         "reordered": (shuffled.labels, fit.model.predict([shuffled])[0].argmax(axis=1)),
     }
+    if (own_clock := fit.order_clocks.get(recording.order)) is not None:
+        answers["order_clock"] = recording.labels, read_clock(own_clock, len(outputs))
     if hasattr(fit.model, "vote"):
         votes = [(recording.labels[block].max(), scores.argmax()) for block, scores in fit.model.vote(recording)]
         truth, voted = np.array(votes, int).reshape(-1, 2).T

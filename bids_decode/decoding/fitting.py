@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from bids_decode.decoding.controls import fit_clock
+from bids_decode.decoding.controls import fit_clock, fit_order_clocks
 from bids_decode.decoding.metrics import balanced_accuracy, count_confusion
 from bids_decode.decoding.models import model_class
 from bids_decode.decoding.models.base import Model
@@ -23,12 +23,13 @@ MOST_LAG_RUNS = 60
 
 @dataclass(frozen=True)
 class Fit:
-    """`linear` and `clock` are None for a trait. `lag` is in seconds."""
+    """A trait has no `linear` and no clocks. `lag` is in seconds."""
 
     decoder: str
     model: Model
     linear: Model | None
     clock: np.ndarray | None
+    order_clocks: dict[str, np.ndarray]
     lag: float
 
     def describe(self) -> dict[str, Any]:
@@ -43,6 +44,7 @@ class Fit:
     def tensors(self) -> dict[str, torch.Tensor]:
         parts = {"model": self.model.tensors(), "linear": self.linear.tensors() if self.linear else {}}
         tensors = {f"{part}.{name}": value.clone() for part, own in parts.items() for name, value in own.items()}
+        tensors |= {f"clock.{order}": torch.from_numpy(clock) for order, clock in self.order_clocks.items()}
         return tensors | ({} if self.clock is None else {"clock": torch.from_numpy(self.clock)})
 
     @classmethod
@@ -52,7 +54,9 @@ class Fit:
 
         model = restore(about["decoder"], about["config"], "model.")
         linear = restore("linear", about["linear"], "linear.") if about["linear"] else None
-        return cls(about["decoder"], model, linear, tensors["clock"].numpy() if linear else None, about["lag"])
+        clock = tensors["clock"].numpy() if linear else None
+        order_clocks = {order: own.numpy() for order, own in select(tensors, "clock.").items()}
+        return cls(about["decoder"], model, linear, clock, order_clocks, about["lag"])
 
 
 def fit_decoder(
@@ -63,9 +67,10 @@ def fit_decoder(
     recordings = label_runs(lag)
     model = model_class(plan.decoder).fit(recordings, plan, start=start)
     if plan.n_states is None:
-        return Fit(plan.decoder, model, None, None, lag)
+        return Fit(plan.decoder, model, None, None, {}, lag)
     linear = model if plan.decoder == "linear" else _fit_linear(recordings, plan)
-    return Fit(plan.decoder, model, linear, fit_clock([run.labels for run in recordings], plan.n_states), lag)
+    clock = fit_clock([run.labels for run in recordings], plan.n_states)
+    return Fit(plan.decoder, model, linear, clock, fit_order_clocks(recordings, plan.n_states), lag)
 
 
 def _fit_linear(recordings: Sequence[Recording], plan: Plan) -> Model:

@@ -28,6 +28,7 @@ class Recording:
     tr : seconds between frames
     unit : what splits keep together: a participant, a family or site, or the run when there is one person
     target : the participant's trait, for regression
+    order : a name of its order of blocks, which runs in the same order share
     is_raw : whether the volumes are undenoised intensities, as the paper's 4D recipe reads them
     """
 
@@ -38,6 +39,7 @@ class Recording:
     unit: str
     target: float | None = None
     is_raw: bool = False
+    order: str = ""
 
     @property
     def scored(self) -> np.ndarray:

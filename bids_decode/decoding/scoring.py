@@ -24,6 +24,7 @@ class Outcome:
     outputs : (n_frames, n_states) probabilities, or (n_frames, 1) estimates of a trait
     blocks : the labels with censored frames bridged
     linear, clock, reordered, votes : confusion counts of the controls, and of whole blocks
+    order_clock : those of the clock for this run's order of blocks; None if the model never saw that order
     lost : (n_features, n_states) right frames that are lost when each feature is zeroed
     """
 
@@ -41,6 +42,7 @@ class Outcome:
     clock: np.ndarray | None = None
     reordered: np.ndarray | None = None
     votes: np.ndarray | None = None
+    order_clock: np.ndarray | None = None
     lost: np.ndarray | None = None
 
     @property
@@ -69,14 +71,16 @@ def score_states(outcomes: Sequence[Outcome], states: Sequence[str]) -> tuple[di
     totals = np.array([pool(own).sum() for own in units])
     hits = {name: np.array([pool(own, name).trace() for own in units]) for name in ("decoder", "linear")}
     scores = _summarise(outcomes)
-    controls = {name: scores.pop(name) for name in CONTROLS}
+    controls, orders = {name: scores.pop(name) for name in CONTROLS}, _compare_orders(outcomes)
+    clocks = controls["clock"], orders["clock_by_order"]
     scores |= {
         "accuracy_interval": metrics.find_interval(hits["decoder"], totals),
         "balanced_chance": 1 / confusion.any(axis=1).sum(),
         "controls": controls,
         "balanced_controls": {name: metrics.balanced_accuracy(pool(outcomes, name)) for name in CONTROLS},
         "p_against_linear": metrics.compare_paired(hits["decoder"] / totals, hits["linear"] / totals),
-        "clock_is_near": is_near(controls["clock"], scores["accuracy"], scores["chance"]),
+        "clock_is_near": is_near(max(clocks), scores["accuracy"], scores["chance"]),
+        "orders": orders,
         "n_units": len(units),
         "recall": dict(zip(states, metrics.recall(confusion), strict=True)),
     }
@@ -91,6 +95,17 @@ def score_states(outcomes: Sequence[Outcome], states: Sequence[str]) -> tuple[di
         "states": _tabulate_states(confusion, states),
         "confusion": _tabulate_confusion(outcomes, states),
         **_tabulate_time(outcomes),
+    }
+
+
+def _compare_orders(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """What a clock gets when told each run's order, and the accuracy on runs whose order their model never saw."""
+    new = [outcome for outcome in outcomes if outcome.order_clock is None]
+    clocks: list[Any] = [own.clock if own.order_clock is None else own.order_clock for own in outcomes]
+    return {
+        "clock_by_order": metrics.accuracy(np.sum(clocks, axis=0)),
+        "n_runs_in_new_order": len(new),
+        "accuracy_in_new_order": metrics.accuracy(pool(new)) if new else None,
     }
 
 

@@ -78,13 +78,13 @@ def prefer(settings: Settings, source: Decoder | None) -> Preference:
 
 def check_fits(basis: Basis, study: Study, *, what: str) -> None:
     """Grids within one template are resampled; formats and templates are never crossed."""
-    first = study.runs[0]
+    first = study.chosen.runs[0].bold[0]
     both_unaligned = basis.kind == "clips" and basis.space_name in UNALIGNED and not study.is_aligned
     same_space = basis.space_name == study.space_name or study.format == "parcels" or both_unaligned
     if basis.space.format != study.format or not same_space:
         raise UsageError(
-            f"{what} is for {basis.space.format} data in {basis.space_name}, but {first.run.bold[0].name} is "
+            f"{what} is for {basis.space.format} data in {basis.space_name}, but {first.name} is "
             f"{study.format} data in {study.space_name}. Preprocess the study into that space."
         )
-    if isinstance(basis.space, ParcelSpace):
-        basis.space.check_names(first.run.bold[0], first.header.names)
+    if isinstance(basis.space, ParcelSpace) and study.runs:
+        basis.space.check_names(study.runs[0].run.bold[0], study.runs[0].header.names)

@@ -9,7 +9,14 @@ from bids_decode.outputs.dataset import describe_dataset
 from bids_decode.outputs.store import Store
 from bids_decode.pipeline.call import torchrun
 from bids_decode.pipeline.call.dry_run import announce_work
-from bids_decode.pipeline.call.logs import announce_scores, announce_study, logger, logging_to
+from bids_decode.pipeline.call.logs import (
+    announce_networks,
+    announce_replacement,
+    announce_scores,
+    announce_study,
+    logger,
+    logging_to,
+)
 from bids_decode.pipeline.call.planning import find_basis, plan_experiments, split_tasks
 from bids_decode.pipeline.call.preflight import check_everything
 from bids_decode.pipeline.call.request import Request
@@ -58,6 +65,7 @@ def _run_stages(request: Request) -> None:
 
     people = locate_participants(context, study, basis)
     prepare_participants(context, basis, people)
+    announce_networks(people.values())
     if execution.stop_after == "signals":
         return
 
@@ -78,7 +86,8 @@ def _run_stages(request: Request) -> None:
 
 
 def _decode(experiment: Experiment) -> None:
-    is_current = is_scored(experiment)
+    if not (is_current := is_scored(experiment)):
+        announce_replacement(experiment)
     torchrun.meet()
     train_and_evaluate(experiment, evaluating=not is_current)
     if experiment.context.settings.decoding.fold is None:

@@ -40,8 +40,7 @@ class Settings:
         faults = []
         for name, value in given.items():
             if name not in known:
-                guess = difflib.get_close_matches(name, known, n=1)
-                faults.append(f"{spell(name)} is no option" + (f"; try {spell(guess[0])}." if guess else "."))
+                faults.append(explain_unknown(name))
             elif value is not None:
                 try:
                     values[known[name].section][name] = known[name].declaration.read(value)
@@ -86,3 +85,8 @@ def list_options() -> Iterator[Option]:
     for section, options in list_sections().items():
         for option in fields(options):
             yield Option(option.name, section, option.default, option.metadata["option"])
+
+
+def explain_unknown(name: str) -> str:
+    guess = difflib.get_close_matches(name, [option.name for option in list_options()], n=1)
+    return f"{spell(name)} is no option" + (f"; try {spell(guess[0])}." if guess else ".")

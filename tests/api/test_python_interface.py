@@ -36,6 +36,14 @@ def test_one_call_equals_the_command(small_study, small_results, tmp_path):
         bids_decode.run(small_study, tmp_path, decodr=1)
 
 
+def test_results_open_from_a_string_and_name_the_choices(small_results):
+    results = bids_decode.Results(str(small_results))
+    with pytest.raises(UsageError, match=r"no table 'participant'; there is .*participants"):
+        results.table("demo", "participant")
+    with pytest.raises(UsageError, match="no task 'wm'; there is demo"):
+        results.predictions("wm")
+
+
 def test_estimators_take_files_images_and_arrays_and_work_with_scikit_learn(small_study, small_design):
     people, mask = range(1, 7), small_design.grid.to_image(np.ones(small_design.grid.n_locations))
     rest = [scan(small_study, person, "rest") for person in people]

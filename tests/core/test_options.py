@@ -39,7 +39,7 @@ def test_the_command_line_wins_over_the_config_file(parse, tmp_path):
     [
         (["in"], 64, "required"),
         (["in", "out", "everyone"], 17, "'participant' or 'group'"),
-        (["in", "out", "group", "--nonsense"], 64, "unrecognized"),
+        (["in", "out", "group", "--nonsense"], 64, "is no option"),
         (["in", "out", "group", "--lag", "nan"], 64, "needs a number or 'auto'"),
         (["in", "out", "group", "--lag", "6000"], 64, "at most 30"),
         (["in", "out", "group", "--decoder", "svm"], 64, "one of lstm"),

@@ -308,12 +308,10 @@ def test_two_fixed_orders_do_not_hide_the_schedule(tmp_path):
     write(study / "task-x_run-1_events.tsv", EVENTS)
     write(study / "task-x_run-2_events.tsv", EVENTS.replace("\ta\n", "\tc\n").replace("\tb\n", "\ta\n"))
     metrics = read_metrics(compute(study, tmp_path / "out", *QUICK, "--features", "voxels"))
-    assert metrics["controls"]["clock"] < 0.75
-    assert (metrics["orders"]["clock_by_order"], metrics["orders"]["n_orders"], metrics["clock_is_near"]) == (
-        1,
-        2,
-        True,
-    )
+    assert metrics["controls"]["clock"] < 0.75 and metrics["clock_is_near"]
+    assert (metrics["orders"]["clock_by_order"], metrics["orders"]["n_orders"]) == (1, 2)
+    applied = read_metrics(compute(study, tmp_path / "applied", "--model", tmp_path / "out", "--no-explanation"))
+    assert applied["orders"] == metrics["orders"] and applied["clock_is_near"]
 
 
 def test_across_tasks_withdraws_the_metrics_whose_predictions_it_replaces(tmp_path):

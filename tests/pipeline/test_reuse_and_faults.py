@@ -233,3 +233,12 @@ def test_other_folders_are_never_written_to(tmp_path):
         compute(study, out, code=73)
     compute(study, tmp_path / "out", "--work-dir", derived / "work", code=73)
     assert snapshot(tmp_path) == before
+
+
+def test_replacing_a_result_and_mistyping_an_option_are_explained(both, capsys):
+    compute(*both, *LINEAR)
+    assert "--variant" not in capsys.readouterr().err
+    compute(*both, *LINEAR, "--lag", "3", "--no-explanation")
+    assert "will be replaced" in capsys.readouterr().err
+    compute(*both, "--decodr", "linear", code=64)
+    assert "try --decoder" in capsys.readouterr().err

@@ -4,7 +4,8 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bids_decode.decoding.labels import REST
@@ -15,6 +16,7 @@ from bids_decode.outputs.store import read_record
 from bids_decode.pipeline.call.request import Request
 from bids_decode.pipeline.experiments.experiment import Experiment
 from bids_decode.pipeline.experiments.scoring import locate_scores
+from bids_decode.pipeline.features.participants import Participant
 from bids_decode.pipeline.reporting.summaries import list_run_notes
 
 logger = logging.getLogger(NAME)
@@ -74,6 +76,26 @@ def announce_study(request: Request) -> None:
             logger.warning(note)
 
 
+def announce_networks(people: Iterable[Participant]) -> None:
+    flags = Counter(flag for person in people if person.networks for flag in person.networks.read()["Flags"].values())
+    if flags:
+        logger.warning(
+            "Some personal networks are flagged (%s); the reports say which. Fewer networks help, as with "
+            "--n-networks auto in a new output folder, and so does more rest data.",
+            ", ".join(f"{count} {flag}" for flag, count in flags.most_common()),
+        )
+
+
+def announce_replacement(experiment: Experiment) -> None:
+    """Before any training, so that there is time to stop."""
+    path, fingerprint = locate_scores(experiment)
+    if (record := read_record(path)) and record["Fingerprint"] != fingerprint:
+        logger.warning(
+            "%s is from other options or data, and will be replaced. To keep both, stop now and add --variant NAME.",
+            path,
+        )
+
+
 def announce_scores(experiment: Experiment) -> None:
     record = read_record(locate_scores(experiment).path) or {}
     logger.info("%s: %s", experiment.name, record["model_summary"])
@@ -86,5 +108,7 @@ def announce_scores(experiment: Experiment) -> None:
         logger.info("%s: held-out accuracy %.3f (%s).", experiment.name, record["accuracy"], others)
         if record["clock_is_near"]:
             logger.warning(
-                "A clock with no brain data comes near that, so this design cannot separate brain from schedule."
+                "A clock that sees no brain data, only a run's order of blocks, gets %.3f, so this design cannot "
+                "separate brain from schedule.",
+                max(record["controls"]["clock"], record["orders"]["clock_by_order"]),
             )

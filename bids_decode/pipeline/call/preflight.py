@@ -40,6 +40,8 @@ def check_everything(bids_dir: Path, store: Store, level: str, settings: Setting
     study = check_study(
         index, participants, settings, label_map=label_map, preference=prefer(settings, source), problems=problems
     )
+    if source and brings_basis(settings):  # alone, as the other faults may only follow from this one
+        check_fits(source.basis, study, what=f"The model in {source.folder}")
     if settings.execution.dry_run:
         dry_run.print_runs(context, study)
     is_whole, tasks, kind = not problems.errors, [], ""
@@ -50,9 +52,7 @@ def check_everything(bids_dir: Path, store: Store, level: str, settings: Setting
         with problems.collect():
             kind = choose_kind(settings, study)[0]
             check_alignment(study, kind, len(study.tasks if level == "group" or source else index.participants))
-            if source and brings_basis(settings):
-                check_fits(source.basis, study, what=f"The model in {source.folder}")
-            elif kind == "networks":
+            if kind == "networks" and not source:
                 check_frozen(context, study)
     if is_whole and (applied or level == "group"):
         with problems.collect():

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from bids_decode.inputs.participants import read_all_traits, read_trait
 from bids_decode.inputs.study import Study
 from bids_decode.limits import MAX_STATES
 from bids_decode.outputs.decoder import Decoder
+from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.names import as_label
 from bids_decode.pipeline.context import Context
 from bids_decode.tables import simplify
@@ -47,6 +49,12 @@ class Task:
 
     def label_frames(self, run: CheckedRun, lag: float) -> np.ndarray:
         return np.where(run.usable, 0, UNSCORED) if self.states is None else run.label_frames(self.states, lag)
+
+    def name_order(self, run: CheckedRun) -> str:
+        """The same for runs whose states follow one another in the same order."""
+        states = set(self.states or ()) - {REST}
+        labels = (event.label for event in run.events or () if event.label in states)
+        return fingerprint([label for label, _ in groupby(labels)])
 
 
 def plan_tasks(context: Context, study: Study, applied: Decoder | None) -> list[Task]:

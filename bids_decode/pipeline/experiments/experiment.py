@@ -20,7 +20,7 @@ from bids_decode.pipeline.design.tasks import Task
 from bids_decode.pipeline.features.signals import Signals
 
 # Raise one when its stage gives other numbers for the same inputs.
-TRAINING_REVISION = EVALUATION_REVISION = 1
+TRAINING_REVISION = EVALUATION_REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class Experiment:
             unit=self.folds.unit[run.name],
             target=self.task.targets.get(run.participant),
             is_raw=self.basis.is_raw,
+            order=self.task.name_order(run),
         )
 
     @cached_property

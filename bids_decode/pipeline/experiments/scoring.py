@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bids_decode.decoding import metrics
-from bids_decode.decoding.scoring import Outcome, Tables, is_near, pool, score_states, score_trait
+from bids_decode.decoding.scoring import Outcome, Tables, pool, score_states, score_trait
 from bids_decode.inputs.participants import read_all_traits
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.store import Record, read_record
@@ -16,7 +16,6 @@ from bids_decode.pipeline.experiments.attention_maps import add_attention_maps
 from bids_decode.pipeline.experiments.evaluation import read_lag, read_model, read_outcomes, write_predictions
 from bids_decode.pipeline.experiments.experiment import Experiment
 from bids_decode.pipeline.experiments.explanation import add_explanation
-from bids_decode.pipeline.experiments.orders import compare_orders
 from bids_decode.pipeline.resources import using_threads
 
 REVISION = 2
@@ -113,9 +112,7 @@ def _measure(
         if name in outcomes and outcomes[name].linear is not None
     ]:
         scores["accuracy_on_other_runs"] = metrics.accuracy(pool(others))
-    if not experiment.is_applied:
-        scores["orders"] = compare_orders(experiment, scored)
-        scores["clock_is_near"] |= is_near(scores["orders"]["clock_by_order"], scores["accuracy"], scores["chance"])
+    scores["orders"]["n_orders"] = len({task.name_order(run) for run in task.runs if run.events})
     return scores, tables
 
 

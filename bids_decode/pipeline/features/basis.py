@@ -56,6 +56,7 @@ def _build(context: Context, sample: Study, path: Path, kind: str, label: str) -
             "NumberOfFeatures": basis.n_features,
         }
         if kind == "networks":
+            logger.info("The template has %d networks.", basis.n_features)
             _add_images(context.store.root, draft, basis, task=builders.name_task(runs))
 
 

@@ -87,8 +87,9 @@ def check_frozen(context: Context, study: Study) -> None:
     if (record := read_record(path)) is None:
         return
     strategies = {run.denoise for own in study.network_runs.values() for run in own}
+    built = record["Options"] | {"n_networks": record["NumberOfFeatures"]}
     faults = [
-        f"{spell(name)} is {value}, where the template has {record['Options'].get(name)}"
+        f"{spell(name)} is {_show(value)}, where the template has {_show(built.get(name))}"
         for name, value in options.items()
         if value != record["Options"].get(name)
         and not (name == "denoise" and not record["Runs"])
@@ -103,3 +104,7 @@ def check_frozen(context: Context, study: Study) -> None:
             f"The stored template is frozen, and {'; '.join(faults)}. Use its settings, or another output folder, "
             f"or delete {path.parent.parent} to build a new one."
         )
+
+
+def _show(value: Any) -> str:
+    return "the default" if value is None else str(value)

@@ -3,7 +3,6 @@
 A summary lists the results that apply to this call, so those of an earlier one never reach a report.
 """
 
-import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
@@ -29,7 +28,6 @@ from bids_decode.pipeline.features.participants import Participant
 from bids_decode.settings import list_options
 from bids_decode.version import __version__
 
-logger = logging.getLogger(__name__)
 LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "nibabel", "nilearn", "pybids")
 
 
@@ -115,10 +113,6 @@ def summarise_participant(
     slot = context.slot(names.participant_summary(person.label), summary, upstream, digests)
     if context.is_current(slot):
         return
-    if flags := (summary["networks"] or {}).get("flags"):
-        logger.warning(
-            "sub-%s: %s.", person.label, ", ".join(f"{network} is {flag}" for network, flag in flags.items())
-        )
     for listed in summary["runs"]:
         listed["accuracy"] = _read_accuracy(store.root / listed["predictions"]) if listed["predictions"] else None
     with store.writing(*slot, context.sources(*person.runs, events=True)) as draft:
