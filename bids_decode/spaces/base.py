@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bids_decode.spaces.header import Header
 
-CHUNK_VALUES = 4_000_000
+CHUNK_VALUES = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ class Space(ABC):
 
     @property
     def chunk_frames(self) -> int:
-        return max(1, min(256, CHUNK_VALUES // self.n_locations))
+        """A power of two, which fills a CPU's vectors."""
+        return min(256, 2 ** max(0, (CHUNK_VALUES // self.n_locations).bit_length() - 1))
 
     def read(self, paths: Sequence[Path], *, nearest: bool = False) -> np.ndarray:
         """All of `stream`: (n_frames, n_locations)."""
