@@ -1,5 +1,6 @@
 """One whole participant of the HCP's size, simulated: CIFTI, 1,200 rest frames, one task run, and the report."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -39,11 +40,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         study, out = Path(temporary, "hcp"), Path(temporary, "out")
         meshes = write_study(study, n_vertices=n_vertices, n_rest_frames=n_rest_frames)
-        costs = {
-            "template of two people": time_command(
-                study, out, "group", "--stop-after", "template", "--n-networks", 90, "--mesh", *meshes
-            ),
-            "one participant, with report": time_command(study, out, "participant", "--participant-label", 1),
-            "the same call again": time_command(study, out, "participant", "--participant-label", 1),
-        }
+        template = ("--stop-after", "template", "--n-networks", 90, "--mesh", *meshes)
+        costs = {"template of two people": time_command(study, out, "group", *template)}
+        shutil.rmtree(out / "work/summaries")  # as for someone outside the template's sample, whose rest is unread
+        for name in ("one participant, with report", "the same call again"):
+            costs[name] = time_command(study, out, "participant", "--participant-label", 1)
         show("HCP size (imports counted)", [{"call": name} | cost.row() for name, cost in costs.items()])
