@@ -27,6 +27,7 @@ def fit_jointly(
     stashes: Sequence[Stash],
     summaries: Sequence[Stash] = (),
     device: str | torch.device,
+    n_threads: int = 1,
 ) -> Iterator[tuple[Networks, Quality]]:
     """Each person's maps and quality, in order, with everyone coupled to everyone else in the cohort.
 
@@ -37,7 +38,9 @@ def fit_jointly(
     table = np.zeros(template.weights.shape)  # float64, since maps are added and taken out again
 
     def refit(stash: Stash, summary: Summary, others: np.ndarray | None, n_others: int) -> np.ndarray:
-        weights = solve_maps(summary, template.weights, adjacency, options, others=others, n_others=n_others)
+        weights = solve_maps(
+            summary, template.weights, adjacency, options, others=others, n_others=n_others, n_threads=n_threads
+        )
         stash.save(pack(summary) | {"weights": torch.from_numpy(weights)})
         table[:] += weights**2
         return weights

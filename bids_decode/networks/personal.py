@@ -21,6 +21,7 @@ def fit_person(
     *,
     device: str | torch.device,
     stash: Stash | None = None,
+    n_threads: int = 1,
 ) -> tuple[Networks, Quality]:
     """The person's maps, in the template's order and zero where they have no data, and their quality."""
     summary = summarise_for(template, person, stash, device=device)
@@ -34,6 +35,7 @@ def fit_person(
             options,
             others=template.coupling,
             n_others=template.n_people,
+            n_threads=n_threads,
         )
     return Networks(weights, template.template_hash), assess(weights, template.weights, summary)
 

@@ -36,11 +36,12 @@ def fit_template(
     seed: int,
     device: str | torch.device,
     n_jobs: int = 1,
+    n_threads: int = 1,
     stashes: Sequence[Stash] = (),
 ) -> Networks:
     """The maps that fit everyone's frames at once, and the table of these people's own squared maps.
 
-    `n_jobs` people are worked on at a time. They are added up in order, so the result is the same. Each
+    `n_jobs` people are worked on at a time, by `n_threads` in all; the result is the same for any number. Each
     person's summary is left in one of `stashes`; without those, people are read twice.
     """
     if not people:
@@ -66,10 +67,11 @@ def fit_template(
         group = merge(group, summary, rank=3 * rank // 2)
     assert group is not None
     n_networks = _choose_number(asked, [estimate for own in estimates for estimate in own], group)
-    weights = _fit_group(group, n_networks, adjacency, options, seed)
+    weights = _fit_group(group, n_networks, adjacency, options, seed, n_threads)
 
     def fit_own(index: int) -> np.ndarray:
-        return solve_maps(read(people[index], stash=stashes[index] if stashes else None), weights, adjacency, options)
+        summary = read(people[index], stash=stashes[index] if stashes else None)
+        return solve_maps(summary, weights, adjacency, options, n_threads=max(1, n_threads // n_jobs))
 
     coupling = np.zeros_like(weights)
     for own in _map_people(fit_own, len(people), n_jobs, "Template: coupling"):
@@ -129,11 +131,11 @@ def _choose_number(asked: int | str | None, estimates: list[Dimension], group: S
 
 
 def _fit_group(
-    group: Summary, n_networks: int, adjacency: sparse.csr_array, options: NetworkOptions, seed: int
+    group: Summary, n_networks: int, adjacency: sparse.csr_array, options: NetworkOptions, seed: int, n_threads: int
 ) -> np.ndarray:
     def refine(weights: np.ndarray) -> np.ndarray:
         for _ in range(N_ROUNDS):  # each round moves the centre of the prior to the last round's maps
-            weights = solve_maps(group, weights, adjacency, options, n_iterations=16)
+            weights = solve_maps(group, weights, adjacency, options, n_iterations=16, n_threads=n_threads)
             weights[weights < FLOOR] = 0
         return weights
 

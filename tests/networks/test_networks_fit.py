@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.networks_data import Cohort, agree, make_sphere, make_volume, match, standardise
 from bids_decode.errors import DataError
+from bids_decode.networks import solver
 from bids_decode.networks import template as template_module
 from bids_decode.networks.graph import connect_voxels
 from bids_decode.networks.joint import fit_jointly
@@ -264,9 +265,10 @@ def test_unmixing_finds_wide_networks_that_clusters_mix(monkeypatch):
     assert unmixed > 0.95 > recover()
 
 
-def test_the_template_is_the_same_however_many_people_are_read_at_once():
+def test_the_template_is_the_same_however_the_work_is_spread(template, monkeypatch):
+    monkeypatch.setattr(solver, "PATCH", 300)
     options = {"adjacency": COHORT.adjacency, "options": NetworkOptions(), "seed": 0, "device": "cpu"}
     with using_threads(1):
-        alone, together = (fit_template(COHORT.people(5), n_jobs=n_jobs, **options) for n_jobs in (1, 3))
-    assert alone.template_hash == together.template_hash
+        alone, together = (fit_template(COHORT.people(6), n_jobs=n, n_threads=n * n, **options) for n in (1, 2))
+    assert alone.template_hash == together.template_hash and agree(alone.weights, template.weights) > 0.9999
     np.testing.assert_array_equal(alone.coupling, together.coupling)

@@ -18,7 +18,7 @@ from bids_decode.outputs.basis import Basis, encode_basis, load_basis
 from bids_decode.pipeline.adoption import check_fits
 from bids_decode.pipeline.context import Context
 from bids_decode.pipeline.features.readings import read_cleaned, stash_summary
-from bids_decode.pipeline.resources import choose_device, count_network_bytes, count_workers
+from bids_decode.pipeline.resources import choose_device, count_cpus, count_network_bytes, count_workers
 from bids_decode.spaces import atlases, boxes, library
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.masks import Source, choose_space, read_maps
@@ -114,7 +114,14 @@ def _find_networks(
     n_bytes = count_network_bytes(space.n_locations, max(len(run.usable) for run in runs), MOST_AUTO_NETWORKS)
     n_jobs = count_workers(settings.execution, len(people), n_bytes)
     template = fit_template(
-        people, space.neighbours(faces), settings.networks, seed=seed, device=device, n_jobs=n_jobs, stashes=stashes
+        people,
+        space.neighbours(faces),
+        settings.networks,
+        seed=seed,
+        device=device,
+        n_jobs=n_jobs,
+        n_threads=count_cpus(settings.execution),
+        stashes=stashes,
     )
     about = {
         "n_people": template.n_people,

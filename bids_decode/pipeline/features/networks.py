@@ -21,7 +21,7 @@ from bids_decode.pipeline.adoption import PERSONAL_FIT
 from bids_decode.pipeline.context import Context, Slot
 from bids_decode.pipeline.features.builders import describe_maps, name_task
 from bids_decode.pipeline.features.readings import read_cleaned, stash_summary
-from bids_decode.pipeline.resources import choose_device
+from bids_decode.pipeline.resources import choose_device, count_cpus
 
 if TYPE_CHECKING:
     from bids_decode.networks.quality import Quality
@@ -54,7 +54,7 @@ def locate_networks(context: Context, basis: Basis, cohort: dict[str, list[Check
     }
 
 
-def fit_networks(context: Context, basis: Basis, runs: Sequence[CheckedRun], slot: Slot) -> None:
+def fit_networks(context: Context, basis: Basis, runs: Sequence[CheckedRun], slot: Slot, n_threads: int) -> None:
     from bids_decode.networks.personal import fit_person
 
     template, device = basis.networks(), choose_device(context.settings.execution)
@@ -62,7 +62,9 @@ def fit_networks(context: Context, basis: Basis, runs: Sequence[CheckedRun], slo
         partial(read_cleaned, basis.space, runs),
         stash_summary(context, basis.space, runs, rank=template.rank),
     )
-    fit = fit_person(person, template, basis.neighbours(), context.settings.networks, device=device, stash=stash)
+    fit = fit_person(
+        person, template, basis.neighbours(), context.settings.networks, device=device, stash=stash, n_threads=n_threads
+    )
     _write(context, basis, runs, slot, *fit)
 
 
@@ -80,6 +82,7 @@ def fit_cohort(context: Context, basis: Basis, cohort: dict[str, list[CheckedRun
             stashes=[FileStash(store, Path(folder, f"sub-{label}.json"), label) for label in cohort],
             summaries=[stash_summary(context, basis.space, runs, rank=template.rank) for runs in cohort.values()],
             device=choose_device(context.settings.execution),
+            n_threads=count_cpus(context.settings.execution),
         )
         for label, fit in zip(cohort, fits, strict=True):
             _write(context, basis, cohort[label], slots[label], *fit)

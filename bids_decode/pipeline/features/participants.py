@@ -13,7 +13,14 @@ from bids_decode.pipeline.features.cache import check_disk, is_cached
 from bids_decode.pipeline.features.networks import fit_cohort, fit_networks, locate_networks, read_networks
 from bids_decode.pipeline.features.readings import drop_summary
 from bids_decode.pipeline.features.signals import Signals, extract_signals, find_box, locate_signals
-from bids_decode.pipeline.resources import count_memory, count_network_bytes, run_jobs, using_threads
+from bids_decode.pipeline.resources import (
+    count_cpus,
+    count_memory,
+    count_network_bytes,
+    count_workers,
+    run_jobs,
+    using_threads,
+)
 from bids_decode.signals.weighting import Weights
 
 logger = logging.getLogger(__name__)
@@ -75,13 +82,15 @@ def _prepare_all(context: Context, basis: Basis, people: dict[str, Participant],
         slots = {label: person.networks for label, person in people.items() if person.networks}
         with using_threads(1):
             fit_cohort(context, basis, {label: people[label].network_runs for label in slots}, slots)
-    jobs = [(context, basis, person) for person in waiting]
-    run_jobs(_prepare, jobs, context.settings.execution, title="Participants", n_bytes=n_bytes)
+    options = context.settings.execution
+    n_threads = count_cpus(options) // count_workers(options, len(waiting), n_bytes)
+    jobs = [(context, basis, person, n_threads) for person in waiting]
+    run_jobs(_prepare, jobs, options, title="Participants", n_bytes=n_bytes)
 
 
-def _prepare(context: Context, basis: Basis, person: Participant) -> None:
+def _prepare(context: Context, basis: Basis, person: Participant, n_threads: int) -> None:
     if person.networks and lacks_networks(context, person):
-        fit_networks(context, basis, person.network_runs, person.networks)
+        fit_networks(context, basis, person.network_runs, person.networks, n_threads)
     if stale := list_stale(context, person):
         weights: Weights | None = basis.maps() if basis.kind == "atlas" else None
         if person.networks:
