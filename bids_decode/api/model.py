@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 
@@ -131,7 +132,8 @@ class TrainedModel:
         return self._models[fold]
 
     def _find_fold(self, run: Run) -> int:
-        file = run.get_filename() if is_image(run) else run
+        # Models train on no other kind of image.
+        file = run.get_filename() if isinstance(run, nib.Nifti1Image) else run
         if not is_file(file) or not Path(file).is_file():
             return self._fold
         paths = with_other_hemisphere(Path(file))

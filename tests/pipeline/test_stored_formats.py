@@ -19,3 +19,10 @@ def test_a_stored_model_opens_and_predicts_as_it_did(name):
     with np.load(STORED / "expected.npz") as arrays:
         image, expected = nib.Nifti1Image(arrays["volumes"], arrays["affine"]), arrays[name]
     np.testing.assert_allclose(load_model(STORED / name).predict_proba(image, tr=1.5), expected, atol=0.01)
+
+
+def test_an_image_loaded_from_another_format_is_predicted_too(tmp_path):
+    with np.load(STORED / "expected.npz") as arrays:
+        nib.MGHImage(arrays["volumes"].astype(np.float32), arrays["affine"]).to_filename(tmp_path / "run.mgz")
+        found = load_model(STORED / "linear").predict_proba(nib.load(tmp_path / "run.mgz"), tr=1.5)
+        np.testing.assert_allclose(found, arrays["linear"], atol=0.01)
