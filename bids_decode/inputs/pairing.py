@@ -77,8 +77,8 @@ class Index:
 
     def _fuller_run(self, table: File, folder: Path) -> list[File]:
         """The one run whose name has all of the table's entities and more: giga_connectome drops some."""
-        own = {key: table.entities[key] for key in RUN_KEYS if key in table.entities}
-        files = [file for file in self._list(folder) if replace(table, entities=own).applies_to(file.entities)]
+        run = replace(table, entities={key: table.entities[key] for key in RUN_KEYS if key in table.entities})
+        files = [file for file in self._list(folder) if run.applies_to(file.entities)]
         return files if len({identify_run(file.entities) for file in files}) == 1 else []
 
     def _inherit(self, bold: File, root: Path | None, suffix: str, extension: str) -> list[Path]:

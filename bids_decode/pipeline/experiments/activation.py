@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -67,10 +68,11 @@ def compare_activation(
 ) -> None:
     """Each person's maps against the mean of their training group, and against the (n_top, n_locations) top maps."""
     similarity, shares = defaultdict(list), defaultdict(list)
+    average, compared = cache(pooled.average), [] if pooled.experiment.is_applied else pooled.states
     for outcome in scored:
         maps = pooled.read(outcome.run)
-        for state in () if pooled.experiment.is_applied else filter(maps.__contains__, pooled.states):
-            pair = np.array([maps[state], pooled.average(state, without_fold=outcome.fold)])
+        for state in [state for state in compared if state in maps]:
+            pair = np.array([maps[state], average(state, without_fold=outcome.fold)])
             similarity[f"sub-{outcome.participant}"].append(measure_agreement(pair[:, pair.all(axis=0)]))
         if top_maps is not None and maps:
             values = np.array(list(maps.values()))

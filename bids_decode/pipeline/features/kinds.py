@@ -42,12 +42,14 @@ def choose_kind(settings: Settings, study: Study) -> tuple[str, str]:
 
 
 def check_alignment(study: Study, kind: str, n_people: int) -> None:
-    if kind != "clips" and not study.is_aligned and n_people > 1:
+    if kind == "clips" or study.is_aligned:
+        return
+    if n_people > 1:
         raise UsageError(
             f"The images are in {study.space_name} space, where brains are not aligned, so {kind} cannot be pooled "
             "across people. Use a standard --space, --decoder attention4d, or one --participant-label with group."
         )
-    for label, runs in study.tasks.items() if kind != "clips" and not study.is_aligned else ():
+    for label, runs in study.tasks.items():
         sessions = {run.run.entities.get("ses", "") for run in [*runs, *study.network_runs.get(label, ())]}
         if len(apart := sessions & list_anatomical_sessions(study.index.datasets.preprocessed, label)) > 1:
             raise UsageError(

@@ -58,10 +58,8 @@ def fit_networks(context: Context, basis: Basis, runs: Sequence[CheckedRun], slo
     from bids_decode.networks.personal import fit_person
 
     template, device = basis.networks(), choose_device(context.settings.execution)
-    person, stash = (
-        partial(read_cleaned, basis.space, runs),
-        stash_summary(context, basis.space, runs, rank=template.rank),
-    )
+    person = partial(read_cleaned, basis.space, runs)
+    stash = stash_summary(context, basis.space, runs, rank=template.rank)
     fit = fit_person(
         person, template, basis.neighbours(), context.settings.networks, device=device, stash=stash, n_threads=n_threads
     )

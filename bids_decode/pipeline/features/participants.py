@@ -63,9 +63,9 @@ def prepare_participants(context: Context, basis: Basis, people: dict[str, Parti
     stale = {label: list_stale(context, person) for label, person in people.items()}
     waiting = [person for label, person in people.items() if stale[label] or lacks_networks(context, person)]
     logger.info("Networks and signals: %d of %d participant(s) to compute.", len(waiting), len(people))
-    if is_cached(basis):
-        check_disk(context, basis, [signals.run for own in stale.values() for signals in own])
     if waiting:
+        if is_cached(basis):
+            check_disk(context, basis, [signals.run for own in stale.values() for signals in own])
         _prepare_all(context, basis, people, waiting)
     for label in people if basis.kind == "networks" else ():
         drop_summary(context, label)
