@@ -1,4 +1,4 @@
-"""A model that the command line trained, applied to whole runs or to one frame at a time."""
+"""A model that the command line trained, applied from Python."""
 
 import os
 from dataclasses import replace
@@ -10,8 +10,9 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from bids_decode.api.frames import Run, as_scan, is_file, is_image, read_signals
+from bids_decode.api.frames import Run, as_scan, is_file, read_signals
 from bids_decode.api.networks import clean_runs
+from bids_decode.api.stream import Stream
 from bids_decode.decoding.causal import RunningCleaner
 from bids_decode.decoding.models.base import Model
 from bids_decode.errors import DataError, UsageError
@@ -104,7 +105,7 @@ class TrainedModel:
         outputs = self.predict_proba(run, tr=tr, networks=networks)
         return outputs.idxmax(axis=1) if self._decoder.states else outputs.iloc[:, 0]
 
-    def stream(self, *, tr: float, networks: Any = None) -> "Stream":
+    def stream(self, *, tr: float, networks: Any = None) -> Stream:
         """Start one run in real time. The model must have been trained with --causal."""
         model = self._model(self._fold)
         if not hasattr(model, "stream"):
@@ -146,35 +147,6 @@ class TrainedModel:
         if len(folds) > 1 or None in folds:
             raise UsageError(f"Every fold model has seen {name}, or part of it.")
         return folds.pop() or 0
-
-
-class Stream:
-    """One run, decoded as it is acquired. No future frame is used, in cleaning either."""
-
-    def __init__(self, space: Any, weights: Weights | None, cleaner: RunningCleaner, decoder: Any) -> None:
-        self._space, self._weights, self._cleaner, self._decoder = space, weights, cleaner, decoder
-        self._n_features = space.n_locations if weights is None else weights.shape[0]
-        self._samplers: dict[bytes, Any] = {}
-
-    def step(self, frame: Any, *, confounds: Any = None, usable: bool = True) -> np.ndarray:
-        """(n_states,) probabilities, given the next 3D image, (n_locations,) vector or (n_features,) raw signals.
-
-        They are for the state `lag` seconds ago. `confounds` are the six motion parameters, if it was trained on them.
-        """
-        values = self._sample(frame) if is_image(frame) else np.asarray(frame, np.float32)
-        if self._weights is not None and values.shape == self._weights.shape[1:]:
-            values = self._weights @ np.nan_to_num(values, posinf=0, neginf=0)
-        if values.shape != (self._n_features,):
-            raise DataError(f"A frame needs {self._n_features} signals or a 3D image; this has shape {values.shape}.")
-        return self._decoder.step(self._cleaner.step(values, confounds, usable), usable)
-
-    def _sample(self, image: Any) -> np.ndarray:
-        if not isinstance(self._space, VolumeSpace) or len(image.shape) != 3:
-            raise DataError(f"This stream cannot take an image of shape {image.shape}.")
-        grid = image.affine.tobytes() + str(image.shape).encode()
-        if grid not in self._samplers:
-            self._samplers = {grid: self._space.sampler(image.shape, image.affine)}
-        return self._samplers[grid](np.asanyarray(image.dataobj)).astype(np.float32)
 
 
 def load_model(

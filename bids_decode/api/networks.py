@@ -75,7 +75,7 @@ class FunctionalNetworks(BaseEstimator):
                 (open_run(as_scan(firsts[0]).data, None)[0].n_locations,) * 2, dtype=np.float32
             )
         else:
-            meshes = load_meshes(self.space_.mesh_sizes, settings.features.mesh)
+            meshes = load_meshes(self.space_.mesh_sizes, settings.features.mesh, "")
             self.adjacency_ = self.space_.neighbours({hemi: faces for hemi, (_, faces) in meshes.items()})
         readers = [partial(clean_runs, person, self.space_, self.tr) for person in people]
         device = choose_device(settings.execution)

@@ -30,11 +30,15 @@ STRATEGIES = {
 
 @dataclass(frozen=True)
 class Confounds:
-    """`regressors` is (n_frames, n_regressors); `displacement` is in mm, and NaN where unknown."""
+    """`regressors` is (n_frames, n_regressors); `displacement` is in mm, and NaN where unknown.
+
+    `motion` is the (n_frames, 6) head position, whatever is regressed out, and has no column where it is unknown.
+    """
 
     regressors: np.ndarray
     displacement: np.ndarray
     non_steady: np.ndarray
+    motion: np.ndarray
 
     def find_usable(self, cleaning: Cleaning) -> np.ndarray:
         """The frames that are neither dummy scans nor moved in."""
@@ -44,7 +48,8 @@ class Confounds:
 
 
 def no_confounds(n_frames: int) -> Confounds:
-    return Confounds(np.empty((n_frames, 0)), np.full(n_frames, np.nan), np.zeros(n_frames, bool))
+    nothing = np.empty((n_frames, 0))
+    return Confounds(nothing, np.full(n_frames, np.nan), np.zeros(n_frames, bool), nothing)
 
 
 def read_confounds(path: Path, strategy: str, *, n_frames: int) -> Confounds:
@@ -59,7 +64,8 @@ def read_confounds(path: Path, strategy: str, *, n_frames: int) -> Confounds:
         line = table.lines[1 + np.isnan(regressors[1:]).any(axis=1).argmax()]
         raise DataError(f"{path}, line {line}: a confound that --denoise {strategy} needs is missing.")
     non_steady = _read_columns(table, _numbered(table, "non_steady_state_outlier")) > 0
-    return Confounds(regressors, _read_displacement(table), non_steady.sum(axis=1) > 0)
+    motion = _read_columns(table, _motion_names(table) if all(map(table.has, _motion_names(table))) else [])
+    return Confounds(regressors, _read_displacement(table), non_steady.sum(axis=1) > 0, motion)
 
 
 def _read_hcp(path: Path) -> Table:

@@ -44,6 +44,7 @@ def list_runs(root: Path, participant: str) -> list[Run]:
                 entities={key: value for key, value in entities.items() if value},
                 space=space,
                 bold=(bold,),
+                has_true_header=True,
                 is_rest=name["task"] == "REST",
                 mask=_if_present(folder / "brainmask_fs.2.nii.gz") if "den" not in space else None,
                 confounds=_if_present(folder / "Movement_Regressors.txt"),

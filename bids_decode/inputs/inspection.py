@@ -83,9 +83,7 @@ class CheckedRun:
         return sum(not len(times[own]) for own in frames)
 
 
-def inspect_run(
-    run: Run, settings: Settings, *, label_map: LabelMap, trust_header: bool, problems: Problems
-) -> CheckedRun | None:
+def inspect_run(run: Run, settings: Settings, *, label_map: LabelMap, problems: Problems) -> CheckedRun | None:
     """None if the run has a fault. Each file is tried, so that all of its faults show at once."""
     checked, rows = None, None
     needs_events = run.events and not run.is_rest and not settings.decoding.target
@@ -95,7 +93,7 @@ def inspect_run(
     with problems.collect():
         rows = read_events(run.events, column=settings.labelling.column) if needs_events else []
     with problems.collect():
-        checked = _inspect_frames(run, settings, trust_header=trust_header)
+        checked = _inspect_frames(run, settings)
         if rows:
             check_timing(rows, run.events[0], seconds=checked.onsets[-1] + checked.timing.tr)
     if checked is None or not rows:
@@ -107,13 +105,13 @@ def inspect_run(
     return replace(checked, rows=rows, events=events if is_labelled else None, notes=notes)
 
 
-def _inspect_frames(run: Run, settings: Settings, *, trust_header: bool) -> CheckedRun:
+def _inspect_frames(run: Run, settings: Settings) -> CheckedRun:
     cleaning, header = settings.cleaning, read_header(run.bold)
     if header.n_frames < 2:
         raise DataError(f"{run.bold[0]} is a single 3D volume, where a 4D time series is needed.")
     if run.mask:
         read_header([run.mask])
-    timing = read_timing(run, header, dummy_scans=cleaning.dummy_scans, trust_header=trust_header)
+    timing = read_timing(run, header, dummy_scans=cleaning.dummy_scans)
     n_frames = len(timing.stored)
     denoise = _choose_strategy(run, settings)
     confounds = read_confounds(run.confounds, denoise, n_frames=n_frames) if run.confounds else no_confounds(n_frames)

@@ -28,6 +28,7 @@ class Run:
     raw_bold: Path | None = None
     outliers: Path | None = None
     is_postprocessed: bool = False
+    has_true_header: bool = False
 
     @property
     def name(self) -> str:

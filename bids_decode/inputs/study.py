@@ -81,7 +81,7 @@ def check_study(
     for run in tqdm(chosen.runs, desc="Checking runs", delay=2, leave=False, disable=None):
         if run.is_rest and not with_networks:
             continue
-        checked = inspect_run(run, settings, label_map=label_map, trust_header=index.datasets.is_hcp, problems=problems)
+        checked = inspect_run(run, settings, label_map=label_map, problems=problems)
         if checked and (reason := checked.left_out or (events_needed and _lacks_events(checked))):
             left_out[run.name] = reason
         elif checked:

@@ -34,13 +34,13 @@ class Timing:
     note: str | None = None
 
 
-def read_timing(run: Run, header: Header, *, dummy_scans: int | None, trust_header: bool) -> Timing:
+def read_timing(run: Run, header: Header, *, dummy_scans: int | None) -> Timing:
     metadata = _merge(run.sidecars)
     if "SamplingFrequency" in metadata and isinstance(rate := metadata["SamplingFrequency"], float | int) and rate:
         metadata.setdefault("RepetitionTime", round(1 / rate, 6))
     if "RepetitionTime" not in metadata:
         metadata["RepetitionTime"] = _merge(run.raw_sidecars).get("RepetitionTime")
-    if metadata["RepetitionTime"] is None and trust_header:
+    if metadata["RepetitionTime"] is None and run.has_true_header:
         metadata["RepetitionTime"] = header.tr
     if metadata["RepetitionTime"] is None:
         raise DataError(
@@ -54,6 +54,12 @@ def read_timing(run: Run, header: Header, *, dummy_scans: int | None, trust_head
         timing.censored[np.flatnonzero(timing.stored)[list(header.blank)]] = True
         return timing
     return Timing(tr, start, np.ones(header.n_frames, bool), np.zeros(header.n_frames, bool))
+
+
+def read_passband(run: Run) -> tuple[float | None, float | None]:
+    """The high-pass and the low-pass cut-off, in Hz, with which the run's pipeline has filtered it."""
+    found = _merge(run.sidecars).get("SoftwareFilters", {}).get("Bandpass filter", {})
+    return found.get("High-pass cutoff (Hz)"), found.get("Low-pass cutoff (Hz)")
 
 
 def _merge(sidecars: tuple[Path, ...]) -> dict[str, Any]:

@@ -93,7 +93,9 @@ def read_mesh(path: Path, n_vertices: int) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(coordinates), np.asarray(faces)
 
 
-def load_meshes(sizes: dict[str, int], given: Sequence[Path]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def load_meshes(
+    sizes: dict[str, int], given: Sequence[Path], space_name: str
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     meshes = {}
     for hemi, n_vertices in sizes.items():
         path = given["LR".index(hemi)] if given else find_mesh(hemi, n_vertices)

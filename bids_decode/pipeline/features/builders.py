@@ -76,7 +76,11 @@ def build_basis(context: Context, sample: Study, kind: str, label: str) -> bytes
         return encode(**_frame_clips(context, sample), arrays={})
     space = find_space(context, list_mask_runs(sample), sample.space_name)
     # Only networks need a mesh; the report uses one if it is given.
-    meshes = library.load_meshes(space.mesh_sizes, options.mesh) if kind == "networks" or options.mesh else {}
+    meshes = (
+        library.load_meshes(space.mesh_sizes, options.mesh, sample.space_name)
+        if kind == "networks" or options.mesh
+        else {}
+    )
     arrays = {
         f"{name}.{hemi}": mesh[i] for hemi, mesh in meshes.items() for i, name in enumerate(["coordinates", "faces"])
     }

@@ -1,0 +1,40 @@
+"""A trained model, applied to one frame at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from bids_decode.api.frames import is_image
+from bids_decode.decoding.causal import RunningCleaner
+from bids_decode.errors import DataError
+from bids_decode.signals.weighting import Weights
+from bids_decode.spaces.volume import VolumeSpace
+
+
+class Stream:
+    """One run, decoded as it is acquired. No future frame is used, in cleaning either."""
+
+    def __init__(self, space: Any, weights: Weights | None, cleaner: RunningCleaner, decoder: Any) -> None:
+        self._space, self._weights, self._cleaner, self._decoder = space, weights, cleaner, decoder
+        self._n_features = space.n_locations if weights is None else weights.shape[0]
+        self._samplers: dict[bytes, Any] = {}
+
+    def step(self, frame: Any, *, confounds: Any = None, usable: bool = True) -> np.ndarray:
+        """(n_states,) probabilities, given the next 3D image, (n_locations,) vector or (n_features,) raw signals.
+
+        They are for the state `lag` seconds ago. `confounds` are the six motion parameters, if it was trained on them.
+        """
+        values = self._sample(frame) if is_image(frame) else np.asarray(frame, np.float32)
+        if self._weights is not None and values.shape == self._weights.shape[1:]:
+            values = self._weights @ np.nan_to_num(values, posinf=0, neginf=0)
+        if values.shape != (self._n_features,):
+            raise DataError(f"A frame needs {self._n_features} signals or a 3D image; this has shape {values.shape}.")
+        return self._decoder.step(self._cleaner.step(values, confounds, usable), usable)
+
+    def _sample(self, image: Any) -> np.ndarray:
+        if not isinstance(self._space, VolumeSpace) or len(image.shape) != 3:
+            raise DataError(f"This stream cannot take an image of shape {image.shape}.")
+        grid = image.affine.tobytes() + str(image.shape).encode()
+        if grid not in self._samplers:
+            self._samplers = {grid: self._space.sampler(image.shape, image.affine)}
+        return self._samplers[grid](np.asanyarray(image.dataobj)).astype(np.float32)
