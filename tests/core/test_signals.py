@@ -1,3 +1,5 @@
+import tracemalloc
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -31,6 +33,28 @@ def test_cleaning_equals_nilearns():
     np.testing.assert_allclose(
         clean(values.astype(np.float32), tr=2, usable=ALL, regressors=confounds), expected, atol=1e-4
     )
+
+
+@given(st.integers(0, 999))
+def test_constant_collinear_and_tiny_confounds_are_harmless(seed):
+    rng = np.random.default_rng(seed)
+    motion = rng.normal(size=(60, 6)).cumsum(axis=0) * [0.1, 0.1, 0.1, 1e-4, 1e-4, 1e-4]
+    sound = np.hstack([motion, motion**2, rng.normal(1e4, 20, (60, 1))])
+    needless = np.column_stack([np.zeros(60), np.full(60, 0.1), motion[:, 0] - 3 * motion[:, 1], np.arange(60)])
+    values = rng.normal(1000, 5, (60, 9)).astype(np.float32)
+    expected = nilearn_clean(values.astype(float), confounds=sound, detrend=True, standardize="zscore_sample")
+    cleaned = clean(values, tr=2, usable=ALL, regressors=np.hstack([needless, sound, sound]))
+    np.testing.assert_allclose(cleaned, expected, atol=1e-4)
+
+
+def test_cleaning_a_long_run_holds_no_matrix_of_frames_by_frames():
+    n_frames, rng = 2000, np.random.default_rng(0)
+    values, confounds = rng.standard_normal((n_frames, 10), np.float32), rng.normal(size=(n_frames, 24))
+    tracemalloc.start()
+    clean(values, tr=1, usable=np.ones(n_frames, bool), regressors=confounds)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < n_frames**2
 
 
 @given(st.integers(0, 999))

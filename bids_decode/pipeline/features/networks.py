@@ -26,7 +26,7 @@ from bids_decode.pipeline.resources import choose_device, count_cpus
 if TYPE_CHECKING:
     from bids_decode.networks.quality import Quality
 
-REVISION = 2
+REVISION = 3
 
 
 def _name(basis: Basis, runs: Sequence[CheckedRun]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from bids_decode.pipeline.context import Context
 from bids_decode.signals.cleaning import clean
 from bids_decode.spaces.base import Space
 
-REVISION = 1
+REVISION = 2
 
 
 def read_cleaned(space: Space, runs: Sequence[CheckedRun]) -> Iterator[np.ndarray]:

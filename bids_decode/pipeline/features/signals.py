@@ -25,7 +25,7 @@ from bids_decode.spaces import boxes
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.volume import VolumeSpace
 
-REVISION = 2
+REVISION = 3
 
 
 @dataclass(frozen=True)
