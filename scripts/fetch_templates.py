@@ -10,9 +10,9 @@ ATLASES = (
 
 
 def fetch_templates() -> None:
-    for n_vertices in library.MESHES:
+    for space, n_vertices in library.MESHES:
         for hemi in "LR":
-            print(library.find_mesh(hemi, n_vertices))
+            print(library.find_mesh(space, hemi, n_vertices))
     for space in SPACES:
         for atlas in ATLASES:
             print(library.find_atlas(atlas, space))

@@ -30,7 +30,7 @@ def find_meshes(basis: Basis) -> dict[str, Mesh]:
         coordinates, faces = basis.array(f"coordinates.{hemi}"), basis.array(f"faces.{hemi}")
         if coordinates is not None and faces is not None:
             meshes[hemi] = coordinates, faces
-        elif path := library.find_mesh(hemi, n_vertices, download=False):
+        elif path := library.find_mesh(basis.space_name, hemi, n_vertices, download=False):
             meshes[hemi] = library.read_mesh(path, n_vertices)
         else:
             return {}

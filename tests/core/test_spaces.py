@@ -145,7 +145,7 @@ def test_templates_come_from_the_cache_and_placeholders_count_as_missing(tmp_pat
     write(tmp_path / name.format(200), b"")
     assert library.find_atlas("Schaefer100", "X") == filled
 
-    offline = SimpleNamespace(api=SimpleNamespace(get=mock.Mock(side_effect=OSError)))
+    offline = SimpleNamespace(TemplateFlowClient=mock.Mock(side_effect=OSError))
     monkeypatch.setitem(sys.modules, "templateflow", offline)
     with pytest.raises(MissingInputError, match=r"200Parcels.*TEMPLATEFLOW_HOME"):
         library.find_atlas("Schaefer200", "X")

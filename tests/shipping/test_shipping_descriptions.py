@@ -94,6 +94,7 @@ def test_templateflow_lists_every_file_that_the_image_fetches(tmp_path, monkeypa
         for name in archive.namelist():
             if name.endswith((".nii.gz", ".surf.gii")):
                 write(tmp_path / name, "downloaded")
+    monkeypatch.setattr(library, "_is_whole", Path.is_file)
     monkeypatch.setenv("TEMPLATEFLOW_HOME", str(tmp_path))
     monkeypatch.setitem(sys.modules, "templateflow", None)  # so that a missing file fails and is not downloaded
     fetch_templates()
