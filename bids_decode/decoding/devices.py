@@ -43,7 +43,12 @@ def stream_batches(
             targets.record_stream(computing)
         return inputs, targets
 
-    with ThreadPoolExecutor(n_threads) as pool:
+    def set_device() -> None:
+        # A new thread starts on the first GPU, and would take memory there when it pins a batch.
+        if copying is not None:
+            torch.cuda.set_device(copying.device)
+
+    with ThreadPoolExecutor(n_threads, initializer=set_device) as pool:
         waiting: deque[Future[Batch]] = deque()
         for step in steps:
             waiting.append(pool.submit(fetch, step))

@@ -21,6 +21,7 @@ from bids_decode.errors import DataError, UsageError
 
 logger = logging.getLogger(__name__)
 
+Forward = Callable[[torch.Tensor], torch.Tensor]
 SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 
@@ -80,11 +81,11 @@ def train(
     scaler = torch.amp.GradScaler(enabled=acceleration.mixed_precision and is_gpu(plan.device))
     progress = Progress(f"{schedule} from seed {seed}", network, optimizer, scaler)
     _resume(progress, plan, shared=shared)
-    forward: Callable[[torch.Tensor], torch.Tensor] = network
+    forward: Forward = network
     if shared:
         forward = nn.parallel.DistributedDataParallel(network)
     if acceleration.compiled:
-        forward = torch.compile(forward, dynamic=False)
+        forward = _compile(forward)
     generators = _generators(plan.device)
     rank = distributed.own_rank() if shared else 0
     steps = range(progress.step, schedule.n_steps)
@@ -114,6 +115,24 @@ def train(
     optimizer.zero_grad()
     network.eval()
     return progress.history
+
+
+def _compile(plain: Forward) -> Forward:
+    """torch compiles at the first call, and only then finds out whether it has a compiler, Python.h and Triton."""
+    chosen = torch.compile(plain, dynamic=False)
+
+    def forward(inputs: torch.Tensor) -> torch.Tensor:
+        nonlocal chosen
+        try:
+            return chosen(inputs)
+        except Exception as error:  # of many kinds; one that is not the compiler's comes again below
+            if chosen is plain:
+                raise
+            logger.warning("Training goes on uncompiled, as torch.compile failed: %s", str(error).partition("\n")[0])
+            chosen = plain
+            return plain(inputs)
+
+    return forward
 
 
 def _resume(progress: Progress, plan: Plan, *, shared: bool) -> None:

@@ -1,6 +1,7 @@
 """The collaborative model over a whole cohort, with one person in memory at a time."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -36,11 +37,10 @@ def fit_jointly(
     stashes that `fit_template` may have filled.
     """
     table = np.zeros(template.weights.shape)  # float64, since maps are added and taken out again
+    solve = partial(solve_maps, device=device, n_threads=n_threads)
 
     def refit(stash: Stash, summary: Summary, others: np.ndarray | None, n_others: int) -> np.ndarray:
-        weights = solve_maps(
-            summary, template.weights, adjacency, options, others=others, n_others=n_others, n_threads=n_threads
-        )
+        weights = solve(summary, template.weights, adjacency, options, others=others, n_others=n_others)
         stash.save(pack(summary) | {"weights": torch.from_numpy(weights)})
         table[:] += weights**2
         return weights
@@ -53,7 +53,7 @@ def fit_jointly(
             kept = stash.load()
             assert kept is not None
             table -= kept["weights"].numpy() ** 2
-            summary = unpack(kept, device)
+            summary = unpack(kept)
             weights = refit(stash, summary, table.clip(0).astype(np.float32), len(people) - 1)
             if sweep == N_SWEEPS:
                 yield Networks(weights, template.template_hash), assess(weights, template.weights, summary)

@@ -35,6 +35,7 @@ def fit_person(
             options,
             others=template.coupling,
             n_others=template.n_people,
+            device=device,
             n_threads=n_threads,
         )
     return Networks(weights, template.template_hash), assess(weights, template.weights, summary)

@@ -61,8 +61,8 @@ def _measure_homogeneity(weights: np.ndarray, summary: Summary) -> np.ndarray:
 
     What the summary's components leave out is counted as independent between locations.
     """
-    maps = torch.tensor(weights, device=summary.components.device) * (summary.counts > 0)
+    maps = torch.tensor(weights) * (summary.counts > 0)
     scaled = maps / summary.energy.clamp(min=1e-12).sqrt()
     left_out = (summary.energy - summary.components.square().sum(dim=0)).clamp(min=0)
     power = (scaled @ summary.components.T).square().sum(dim=1) + scaled.square() @ left_out
-    return (power.sqrt() / maps.sum(dim=1)).cpu().numpy()
+    return (power.sqrt() / maps.sum(dim=1)).numpy()

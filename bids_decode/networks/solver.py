@@ -24,6 +24,7 @@ from bids_decode.networks.graph import count_neighbours, normalise
 from bids_decode.networks.maps import scale_to_peak
 from bids_decode.networks.patches import Patch, Step
 from bids_decode.networks.summary import Summary
+from bids_decode.networks.turns import taking_turn
 from bids_decode.settings.networks import NetworkOptions
 
 PAPER_SIZE = 90 * 59_412  # networks times locations
@@ -54,6 +55,7 @@ def solve_maps(
     others: np.ndarray | None = None,
     n_others: int = 0,
     n_iterations: int = 32,
+    device: str | torch.device = "cpu",
     n_threads: int = 1,
 ) -> np.ndarray:
     """(n_networks, n_locations) maps that minimise F, zero where the summary has no data.
@@ -62,22 +64,24 @@ def solve_maps(
     for the quadratic terms, then a threshold for the rest. The number of iterations is fixed, so that
     rounding cannot change where the fit stops.
     """
-    covered, device = summary.covered, summary.components.device
+    covered = summary.covered
     graph = adjacency[covered][:, covered]
     a_s, a_l = weigh_penalties(options, summary.n_frames, len(start), graph)
     a_g = a_s * (n_others + 1)
     level = summary.total / summary.counts.clamp(min=1) * options.fit_baseline
     data = torch.cat([summary.n_frames**0.5 * level[:, None], summary.components.T], dim=1)[summary.counts > 0]
-    centre = torch.as_tensor(scale_to_peak(start[:, covered]), device=device).T.contiguous()
-    table = None if others is None else torch.as_tensor(others.T[covered], device=device).contiguous() + TINY
-    # A GPU, and torch's own threads, do best on the whole.
-    size, smooth = PATCH if device.type == "cpu" and torch.get_num_threads() == 1 else len(data), normalise(graph)
-    patches = [Patch(slice(row, row + size), smooth, data, centre, table) for row in range(0, len(data), size)]
+    centre = torch.as_tensor(scale_to_peak(start[:, covered])).T.contiguous()
+    table = None if others is None else torch.as_tensor(others.T[covered]).contiguous() + TINY
+    smooth = normalise(graph)
 
-    eye = torch.eye(len(start), dtype=torch.float64, device=device)
-    maps, spare, peaks = centre.clone(), torch.empty_like(centre), torch.ones_like(centre[0])
     # Asking for torch's number of threads makes a new thread adopt it.
-    with ThreadPoolExecutor(n_threads, initializer=torch.get_num_threads) as pool:
+    with taking_turn(device), ThreadPoolExecutor(n_threads, initializer=torch.get_num_threads) as pool:
+        data, centre, table = data.to(device), centre.to(device), None if table is None else table.to(device)
+        # A GPU, and torch's own threads, do best on the whole.
+        size = PATCH if data.is_cpu and torch.get_num_threads() == 1 else len(data)
+        patches = [Patch(slice(row, row + size), smooth, data, centre, table) for row in range(0, len(data), size)]
+        eye = torch.eye(len(start), dtype=torch.float64, device=device)
+        maps, spare, peaks = centre.clone(), torch.empty_like(centre), torch.ones_like(centre[0])
 
         def on_patches(method: Callable[..., Any], *arguments: Any) -> list[Any]:
             spread = pool.map if min(n_threads, len(patches)) > 1 else map
@@ -111,9 +115,10 @@ def solve_maps(
             peaks = torch.stack(on_patches(Patch.advance, maps, step, spare)).amax(dim=0)
             peaks = torch.where(peaks > 0, peaks.clamp(min=0.1), 1)  # a fading map must not blow up the state
             maps, spare = spare, maps
+        maps = maps.cpu()
 
     weights = np.zeros(start.shape, np.float32)
-    weights[:, covered] = maps.T.cpu().numpy()
+    weights[:, covered] = maps.T.numpy()
     return scale_to_peak(weights)
 
 

@@ -11,6 +11,7 @@ import torch
 
 from bids_decode.errors import DataError
 from bids_decode.networks.maps import Person
+from bids_decode.networks.turns import taking_turn
 from bids_decode.stash import Stash, Tensors, copy_to_cpu
 
 BLOCK = 600  # frames folded in at a time; the cost of a fold grows with its square
@@ -28,16 +29,16 @@ class Summary:
 
     @property
     def covered(self) -> np.ndarray:
-        return (self.counts > 0).cpu().numpy()
+        return (self.counts > 0).numpy()
 
 
 def pack(summary: Summary) -> Tensors:
     return copy_to_cpu({name: torch.as_tensor(value) for name, value in vars(summary).items()})
 
 
-def unpack(tensors: Tensors, device: str | torch.device) -> Summary:
+def unpack(tensors: Tensors) -> Summary:
     # Copies, because sums round differently over a file's unaligned memory.
-    parts = {name: tensors[name].to(device, copy=True) for name in ("components", "total", "counts", "energy")}
+    parts = {name: tensors[name].clone() for name in ("components", "total", "counts", "energy")}
     return Summary(**parts, n_frames=int(tensors["n_frames"]))
 
 
@@ -60,7 +61,7 @@ def summarise(
     If `stash` holds their summary, that is taken and nothing is read.
     """
     if stash and (kept := stash.load()):
-        return unpack(kept, device)
+        return unpack(kept)
     summary = None
     for run in person():
         check_run(run, n_locations)
@@ -75,12 +76,12 @@ def summarise(
     return summary
 
 
-def merge(first: Summary | None, second: Summary, *, rank: int) -> Summary:
+def merge(first: Summary | None, second: Summary, *, rank: int, device: str | torch.device) -> Summary:
     """The summary of both sets of frames."""
     if first is None:
         return second
     return Summary(
-        _reduce([first.components, second.components], rank),
+        _reduce([first.components, second.components], rank, device),
         first.total + second.total,
         first.counts + second.counts,
         first.energy + second.energy,
@@ -94,23 +95,25 @@ def _add_run(summary: Summary | None, run: np.ndarray, rank: int, device: str | 
     scale = covered / np.where(covered, high - low, 1)
     run -= mean
     run *= scale
-    level, counted = (torch.tensor(a, dtype=torch.float32, device=device) for a in ((mean - low) * scale, covered))
+    level, counted = (torch.tensor(a, dtype=torch.float32) for a in ((mean - low) * scale, covered))
     for block in np.array_split(run, -(-len(run) // BLOCK)):
-        frames, n = torch.as_tensor(block, dtype=torch.float32, device=device), len(block)
-        energy = torch.as_tensor(np.einsum("ts,ts->s", block, block), dtype=torch.float32, device=device)
-        rows = _reduce([frames], rank) if summary is None else frames
-        summary = merge(summary, Summary(rows, n * level, n * counted, energy, n), rank=rank)
+        frames, n = torch.as_tensor(block, dtype=torch.float32), len(block)
+        energy = torch.as_tensor(np.einsum("ts,ts->s", block, block), dtype=torch.float32)
+        rows = _reduce([frames], rank, device) if summary is None else frames
+        summary = merge(summary, Summary(rows, n * level, n * counted, energy, n), rank=rank, device=device)
     assert summary is not None
     return summary
 
 
-def _reduce(parts: list[torch.Tensor], rank: int) -> torch.Tensor:
-    """The leading components of the stacked rows of `parts`, without stacking them."""
-    stride = -(-parts[0].shape[1] // N_PROBES)
-    probes = torch.cat([rows[:, ::stride] for rows in parts])
-    _, courses = torch.linalg.eigh((probes @ probes.T).double())
-    leading = courses[:, -rank:].flip(1).T.float()
-    components = leading.new_zeros(len(leading), parts[0].shape[1])
-    for weights, rows in zip(leading.split([len(rows) for rows in parts], dim=1), parts, strict=True):
-        components.addmm_(weights, rows)
-    return components
+def _reduce(parts: list[torch.Tensor], rank: int, device: str | torch.device) -> torch.Tensor:
+    """The leading components of the stacked rows of `parts`, without stacking them. They come back to the CPU."""
+    with taking_turn(device):
+        parts = [rows.to(device) for rows in parts]
+        stride = -(-parts[0].shape[1] // N_PROBES)
+        probes = torch.cat([rows[:, ::stride] for rows in parts])
+        _, courses = torch.linalg.eigh((probes @ probes.T).double())
+        leading = courses[:, -rank:].flip(1).T.float()
+        components = leading.new_zeros(len(leading), parts[0].shape[1])
+        for weights, rows in zip(leading.split([len(rows) for rows in parts], dim=1), parts, strict=True):
+            components.addmm_(weights, rows)
+        return components.cpu()

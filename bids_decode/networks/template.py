@@ -59,19 +59,17 @@ def fit_template(
             stashes[index].save(pack(summary))
         return summary
 
-    # torch loads its GPU linear algebra on first use, which fails if two threads do so at once.
-    torch.linalg.inv(torch.eye(1, device=device))
     group = None
     for summary in _map_people(read_first, len(people), n_jobs, "Template: reading"):
         # The group keeps more components than a person, so that weak shared ones can build up.
-        group = merge(group, summary, rank=3 * rank // 2)
+        group = merge(group, summary, rank=3 * rank // 2, device=device)
     assert group is not None
     n_networks = _choose_number(asked, [estimate for own in estimates for estimate in own], group)
-    weights = _fit_group(group, n_networks, adjacency, options, seed, n_threads)
+    weights = _fit_group(group, n_networks, adjacency, options, seed, device, n_threads)
 
     def fit_own(index: int) -> np.ndarray:
         summary = read(people[index], stash=stashes[index] if stashes else None)
-        return solve_maps(summary, weights, adjacency, options, n_threads=max(1, n_threads // n_jobs))
+        return solve_maps(summary, weights, adjacency, options, device=device, n_threads=max(1, n_threads // n_jobs))
 
     coupling = np.zeros_like(weights)
     for own in _map_people(fit_own, len(people), n_jobs, "Template: coupling"):
@@ -131,17 +129,25 @@ def _choose_number(asked: int | str | None, estimates: list[Dimension], group: S
 
 
 def _fit_group(
-    group: Summary, n_networks: int, adjacency: sparse.csr_array, options: NetworkOptions, seed: int, n_threads: int
+    group: Summary,
+    n_networks: int,
+    adjacency: sparse.csr_array,
+    options: NetworkOptions,
+    seed: int,
+    device: str | torch.device,
+    n_threads: int,
 ) -> np.ndarray:
     def refine(weights: np.ndarray) -> np.ndarray:
         for _ in range(N_ROUNDS):  # each round moves the centre of the prior to the last round's maps
-            weights = solve_maps(group, weights, adjacency, options, n_iterations=16, n_threads=n_threads)
+            weights = solve_maps(
+                group, weights, adjacency, options, n_iterations=16, device=device, n_threads=n_threads
+            )
             weights[weights < FLOOR] = 0
         return weights
 
     covered = group.covered
     start = np.zeros((n_networks, len(covered)), np.float32)
-    components = group.components[:n_networks].cpu().numpy()[:, covered]
+    components = group.components[:n_networks].numpy()[:, covered]
     graph = adjacency[covered][:, covered]
     start[:, covered] = cluster_locations(components, graph, seed=seed)
     weights = refine(start)
@@ -164,7 +170,7 @@ def _fit_group(
 
 def _measure_unexplained(weights: np.ndarray, group: Summary) -> float:
     """The energy of the group's components that lies outside the span of the maps."""
-    components = group.components.cpu().numpy()
+    components = group.components.numpy()
     overlap, shared = (weights @ weights.T).astype(float), (weights @ components.T).astype(float)
     explained = np.trace(np.linalg.solve(overlap + 1e-3 * np.eye(len(weights)), shared @ shared.T))
     return float(np.square(components).sum(dtype=float) - explained)
@@ -172,7 +178,7 @@ def _measure_unexplained(weights: np.ndarray, group: Summary) -> float:
 
 def _prune(weights: np.ndarray, group: Summary) -> np.ndarray:
     """Hand the most redundant network's locations to those that predict its time course, until none is."""
-    components = group.components.cpu().numpy()
+    components = group.components.numpy()
     while len(weights) > 2:
         overlap = (weights @ weights.T).astype(float)
         courses = np.linalg.solve(overlap + 1e-3 * np.eye(len(weights)), weights @ components.T)

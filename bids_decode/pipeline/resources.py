@@ -1,6 +1,8 @@
 """The CPUs, memory and GPU that were granted, and work spread over them."""
 
 import contextlib
+import functools
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +17,7 @@ from bids_decode.errors import UsageError
 from bids_decode.pipeline.scratch import setting_variables
 from bids_decode.settings.run import Execution
 
+logger = logging.getLogger(__name__)
 WORKER_BYTES = 700_000_000  # the libraries that a worker imports
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 CGROUPS = Path("/sys/fs/cgroup")
@@ -53,14 +56,37 @@ def count_network_bytes(n_locations: int, n_frames: int, n_networks: int) -> flo
 
 
 def choose_device(options: Execution) -> str:
+    """The device that was asked for; by default a GPU if one works, and otherwise the CPU."""
+    return "cpu" if options.device == "cpu" else _try_gpu(options.device)
+
+
+@functools.cache
+def _try_gpu(asked: str | None) -> str:
+    """torch also counts GPUs that it has no kernels or no driver for, so one small operation decides."""
     import torch
 
-    device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+    n_gpus, device = torch.cuda.device_count(), asked or "cuda"
+    if not asked and not n_gpus:
+        return "cpu"
+    if (torch.device(device).index or 0) >= n_gpus:
         raise UsageError(
-            f"--device {device}: torch {torch.__version__} sees {torch.cuda.device_count()} GPUs. "
+            f"--device {device}: torch {torch.__version__} sees {n_gpus} GPUs. "
             "Containers need --gpus all (Docker) or --nv (Apptainer)."
         )
+    # Under torchrun, each process has a GPU of its own and must leave the others alone.
+    own = f"cuda:{int(os.environ['LOCAL_RANK']) % n_gpus}" if "LOCAL_RANK" in os.environ else device
+    try:
+        torch.ones(1, device=own).add(1).item()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        fault = (
+            f"torch {torch.__version__} cannot compute on the GPU ({cause}). "
+            "A V100 or older card, or a driver older than 580, needs torch's build for CUDA 12.6."
+        )
+        if asked:
+            raise UsageError(f"--device {device}: {fault}") from error
+        logger.warning("Using the CPU, because %s", fault)
+        return "cpu"
     return device
 
 
@@ -82,13 +108,16 @@ def run_jobs(
     *,
     title: str,
     n_bytes: float = 0,
+    device: str = "cpu",
 ) -> None:
     """Call `job` on each tuple, in as many processes as there is room for.
 
-    Each job has one thread, because sums would otherwise round differently with the number of CPUs.
+    Each job has one thread, because sums would otherwise round differently with the number of CPUs. Jobs for a
+    GPU run in threads of this process instead, as every process that touches a GPU takes some of its memory for good.
     """
     n_workers = count_workers(options, len(arguments), n_bytes)
-    with using_threads(1), joblib.parallel_config("loky", inner_max_num_threads=1):
+    backend = {"backend": "loky", "inner_max_num_threads": 1} if device == "cpu" else {"backend": "threading"}
+    with using_threads(1), joblib.parallel_config(**backend):
         parallel = joblib.Parallel(
             n_workers, return_as="generator_unordered", max_nbytes=None, pre_dispatch="n_jobs+1", batch_size=1
         )

@@ -89,13 +89,14 @@ def test_a_mesh_that_cannot_be_known_is_asked_for(meshes, space, n_vertices):
         library.load_meshes({"L": n_vertices}, (), space)
 
 
-def test_the_report_draws_on_the_mesh_of_the_space(meshes, tmp_path):
+@pytest.mark.parametrize("features", [("--features", "voxels"), ("--n-networks", "2")])
+def test_networks_and_the_report_use_the_mesh_of_the_space(meshes, tmp_path, features):
     derived = write_tiny(tmp_path / "study", people=("01",))
     shutil.rmtree(derived / "sub-01")
     write(tmp_path / "study/task-x_bold.json", {"RepetitionTime": 2})
     values = np.random.default_rng(0).normal(100, 1, (40, 2 * 10242)).astype("f4")
     write_gifti_pair(derived / "sub-01/func/sub-01_task-x", "space-onavg_den-10k_bold.func.gii", values)
-    out = compute(tmp_path / "study", tmp_path / "out", "--features", "voxels", level="participant")
+    out = compute(tmp_path / "study", tmp_path / "out", *features, level="participant")
     _, faces = find_meshes(load_basis(next(out.rglob("*_basis.safetensors"))))["R"]
     assert faces[0, 0] == list(MESHES).index("onavg-10k")
 

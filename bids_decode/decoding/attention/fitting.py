@@ -1,8 +1,6 @@
 """Training a network on examples, in the way that suits the device."""
 
 import math
-import shutil
-from importlib.util import find_spec
 
 import torch
 from torch.nn import functional
@@ -20,6 +18,7 @@ MOST_VALIDATION_FRAMES = 512
 MOST_READERS = 8
 # Input values in a whole fit, above which compiling saves more time than it takes.
 WORTH_COMPILING = 1e12
+AMPERE = (8, 0)  # the oldest kind of GPU that Triton supports
 
 
 def choose_batch_size(network: Network, plan: Plan) -> int:
@@ -38,14 +37,9 @@ def choose_acceleration(n_values: float, device: str) -> Acceleration:
     """For a fit that passes `n_values` input values through the network."""
     if not is_gpu(device):
         return Acceleration(shared=True)
-    can_compile = (
-        find_spec("triton") is not None
-        and any(shutil.which(name) for name in ("gcc", "clang"))
-        and torch.cuda.get_device_capability(device) >= (8, 0)
-    )
     return Acceleration(
         mixed_precision=True,
-        compiled=can_compile and n_values > WORTH_COMPILING,
+        compiled=n_values > WORTH_COMPILING and torch.cuda.get_device_capability(device) >= AMPERE,
         n_threads=min(MOST_READERS, torch.get_num_threads()),
         shared=True,
     )

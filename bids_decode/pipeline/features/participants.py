@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bids_decode.errors import DataError
 from bids_decode.inputs.inspection import CheckedRun
@@ -14,6 +14,7 @@ from bids_decode.pipeline.features.networks import fit_cohort, fit_networks, loc
 from bids_decode.pipeline.features.readings import drop_summary
 from bids_decode.pipeline.features.signals import Signals, extract_signals, find_box, locate_signals
 from bids_decode.pipeline.resources import (
+    choose_device,
     count_cpus,
     count_memory,
     count_network_bytes,
@@ -78,11 +79,15 @@ def _prepare_all(context: Context, basis: Basis, people: dict[str, Participant],
             f"One participant needs about {n_bytes / 1e9:.0f} GB of memory, and {granted / 1e9:.0f} GB are granted. "
             "Ask for more, or use a coarser --space or a smaller --mask."
         )
-    if context.settings.networks.network_fit == "joint" and any(lacks_networks(context, p) for p in waiting):
+    options, unfitted = context.settings.execution, [person for person in waiting if lacks_networks(context, person)]
+    if unfitted and context.settings.networks.network_fit == "joint":
         slots = {label: person.networks for label, person in people.items() if person.networks}
         with using_threads(1):
             fit_cohort(context, basis, {label: people[label].network_runs for label in slots}, slots)
-    options = context.settings.execution
+    elif unfitted and (device := choose_device(options)) != "cpu":
+        fits = [(context, basis, person.network_runs, person.networks, 1) for person in unfitted]
+        run_jobs(fit_networks, fits, options, title="Networks", n_bytes=n_bytes, device=device)
+    context = replace(context, settings=context.settings.with_options(device="cpu"))  # workers leave the GPU alone
     n_threads = count_cpus(options) // count_workers(options, len(waiting), n_bytes)
     jobs = [(context, basis, person, n_threads) for person in waiting]
     run_jobs(_prepare, jobs, options, title="Participants", n_bytes=n_bytes)
