@@ -9,6 +9,7 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
+import pytest
 from describe_options import render_files
 from fetch_templates import fetch_templates
 from packaging.requirements import Requirement
@@ -86,6 +87,20 @@ def test_the_lock_satisfies_every_requirement():
     for lines in (PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()):
         for requirement in map(Requirement, lines):
             assert locked[requirement.name] in requirement.specifier, "Run `make lock`."
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "reason"),
+    [
+        ("pybids", "0.19.0", "it lacks an entity that file names are parsed for"),
+        ("templateflow", "25.1.0", "its downloads fail on Python 3.11"),
+        ("pandas", "2.2.3", "nilearn refuses it"),
+        ("jinja2", "3.1.5", "nilearn refuses it"),
+    ],
+)
+def test_versions_that_do_not_work_are_not_allowed(name, version, reason):
+    (requirement,) = (found for found in map(Requirement, PROJECT["dependencies"]) if found.name == name)
+    assert version not in requirement.specifier, reason
 
 
 def test_templateflow_lists_every_file_that_the_image_fetches(tmp_path, monkeypatch, capsys):

@@ -94,7 +94,8 @@ def test_networks_and_the_report_use_the_mesh_of_the_space(meshes, tmp_path, fea
     derived = write_tiny(tmp_path / "study", people=("01",))
     shutil.rmtree(derived / "sub-01")
     write(tmp_path / "study/task-x_bold.json", {"RepetitionTime": 2})
-    values = np.random.default_rng(0).normal(100, 1, (40, 2 * 10242)).astype("f4")
+    rng = np.random.default_rng(0)
+    values = rng.normal(rng.normal(100, 3, (40, 2)).repeat(10242, axis=1)).astype("f4")  # a network in each hemisphere
     write_gifti_pair(derived / "sub-01/func/sub-01_task-x", "space-onavg_den-10k_bold.func.gii", values)
     out = compute(tmp_path / "study", tmp_path / "out", *features, level="participant")
     _, faces = find_meshes(load_basis(next(out.rglob("*_basis.safetensors"))))["R"]
