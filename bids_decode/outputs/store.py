@@ -11,12 +11,14 @@ from typing import IO, TYPE_CHECKING, Any
 from bids_decode.outputs.atomic import as_plain, encode_json, name_temporary
 from bids_decode.outputs.fingerprints import checksum, fingerprint
 from bids_decode.outputs.names import sidecar_of
+from bids_decode.spreadsheet import ESCAPE, format_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Record = dict[str, Any]
 Content = bytes | Callable[[IO[bytes]], object]
+ESCAPED = "FormulaEscape"  # in the sidecar of a table that may have escaped cells
 
 
 def read_record(path: Path) -> Record | None:
@@ -55,8 +57,8 @@ class Draft:
             file.write(content) if isinstance(content, bytes) else content(file)
 
     def add_table(self, path: Path, table: "pd.DataFrame", **about: Any) -> None:
-        text = table.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.7g", lineterminator="\n")
-        self.add(path, text.encode(), **about)
+        text = format_table(table)
+        self.add(path, text.encode(), **about, **({ESCAPED: ESCAPE} if ESCAPE in text else {}))
 
 
 @dataclass(frozen=True)
