@@ -2,15 +2,18 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from bids_decode.errors import DataError, OutputError
 from bids_decode.inputs.datasets import Datasets, generated_by, read_description
 from bids_decode.inputs.study import Study
 from bids_decode.outputs.atomic import encode_json, write_bytes
+from bids_decode.outputs.ownership import move_aside, name_within
 from bids_decode.outputs.store import Store
 from bids_decode.version import __version__
 
 NAME = "bids_decode"
+TITLES = f"{NAME} results", f"{NAME} results of simulated data"
 NOT_IN_BIDS = [
     *("*.html", "figures", "group", "logs", "models", "work"),
     *(f"*_{suffix}.*" for suffix in ("basis", "frames", "predictions", "quality", "report", "statmap")),
@@ -46,24 +49,40 @@ def _find_other_owner(root: Path) -> str | None:
 
 
 def describe_dataset(store: Store, study: Study) -> None:
-    datasets = study.index.datasets
-    doi, simulated = datasets.doi(), is_simulated(datasets)
-    description = {
-        "Name": f"{NAME} results" + (" of simulated data" if simulated else ""),
-        "BIDSVersion": "1.11.0",
-        "DatasetType": "derivative",
-        "GeneratedBy": [{"Name": NAME, "Version": __version__}],
-        "DatasetLinks": {
-            name: Path(os.path.relpath(root, store.root)).as_posix() for name, root in datasets.roots.items()
-        },
-    } | ({"SourceDatasets": [{"DOI": f"doi:{doi}"}]} if doi else {})
-    write_bytes(store.root / "dataset_description.json", encode_json(description))
-    ignored = store.root / ".bidsignore"
-    # Users add their own lines.
-    lines = ignored.read_text(errors="replace").splitlines() if ignored.is_file() else []
+    """Users add to both files, and what they add stays."""
+    _write_description(store.root, study.index.datasets)
+    ignored, wanted = store.root / ".bidsignore", NOT_IN_BIDS
     if study.format in ("cifti", "gifti"):  # BIDS has no probseg for surfaces
-        lines += [f"*_space-{study.space_name}_seg-networks_probseg.*", f"tpl-{study.space_name}"]
-    write_bytes(ignored, "".join(f"{line}\n" for line in dict.fromkeys(lines + NOT_IN_BIDS)).encode())
+        wanted = [f"*_space-{study.space_name}_seg-networks_probseg.*", f"tpl-{study.space_name}", *wanted]
+    present = ignored.read_bytes() if ignored.is_file() else b""
+    if missing := [line for line in map(str.encode, wanted) if line not in present.splitlines()]:
+        write_bytes(ignored, b"".join(line + b"\n" for line in present.splitlines() + missing))
+
+
+def _write_description(root: Path, datasets: Datasets) -> None:
+    path, fixed = root / "dataset_description.json", {"BIDSVersion": "1.11.0", "DatasetType": "derivative"}
+    links = {name: name_within(root, folder) for name, folder in datasets.roots.items()}
+    sources = [{"DOI": f"doi:{doi}"}] if (doi := datasets.doi()) else []
+    try:
+        old = read_description(root)
+        is_sound = not old or (old.items() >= fixed.items() and generated_by(root) == NAME)
+    except DataError:
+        old, is_sound = {}, False
+
+    def recall(key: str, default: Any) -> Any:
+        return old[key] if isinstance(old.get(key), type(default)) and old[key] else default
+
+    ours, *others = recall("GeneratedBy", [{}])
+    name = recall("Name", TITLES[0])
+    description = old | {"Name": TITLES[is_simulated(datasets)] if name in TITLES else name} | fixed
+    description["GeneratedBy"] = [dict(ours) | {"Name": NAME, "Version": __version__}, *others]
+    description["DatasetLinks"] = recall("DatasetLinks", {}) | links
+    if added := [source for source in sources if source not in recall("SourceDatasets", [])]:
+        description["SourceDatasets"] = recall("SourceDatasets", []) + added
+    if description != old:
+        if not is_sound or any(type(value) is not type(description[key]) for key, value in old.items()):
+            move_aside(root, path)
+        write_bytes(path, encode_json(description))
 
 
 def is_simulated(datasets: Datasets) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any
 from bids_decode.outputs.atomic import as_plain, encode_json, name_temporary
 from bids_decode.outputs.fingerprints import checksum, fingerprint
 from bids_decode.outputs.names import sidecar_of
+from bids_decode.outputs.ownership import move_aside, name_within, note_written, recall_written, refuse_strangers
 from bids_decode.spreadsheet import ESCAPE, format_table
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 Record = dict[str, Any]
 Content = bytes | Callable[[IO[bytes]], object]
+RECORD_START = b'{\n  "'
 ESCAPED = "FormulaEscape"  # in the sidecar of a table that may have escaped cells
 
 
@@ -34,6 +36,20 @@ def list_intact(path: Path, record: Record, *, memory: Path | None = None) -> li
     """Those of a record's files that are as they were written."""
     files = {path.parent / name: expected for name, expected in record["Files"].items()}
     return [file for file, expected in files.items() if file.is_file() and checksum(file, memory=memory) == expected]
+
+
+def _check(file: Path, memory: Path | None = None) -> str:
+    try:
+        return checksum(file, memory=memory)
+    except OSError:  # a folder, a broken link, or a file that another job has moved
+        return "unreadable"
+
+
+def _list_files(path: Path) -> dict[Path, str]:
+    """The checksums that a record vouches for, with its own."""
+    record = read_record(path)
+    files = record["Files"] | {path.name: _check(path)} if record else {}
+    return {Path(os.path.normpath(path.parent / name)): content for name, content in files.items()}
 
 
 class Draft:
@@ -88,11 +104,16 @@ class Store:
         draft = Draft(path, sources)
         try:
             yield draft
-            files = {
-                Path(os.path.relpath(f, path.parent)).as_posix(): checksum(t) for f, t in draft.temporaries.items()
-            }
+            contents = {file: checksum(temporary) for file, temporary in draft.temporaries.items()}
+            files = {name_within(path.parent, file): content for file, content in contents.items()}
             record = as_plain(draft.record | {"Fingerprint": result_fingerprint, "Files": files})
             draft.add_bare(path, encode_json(record | {"Checksum": fingerprint(record)}))
+            contents[path] = checksum(draft.temporaries[path])
+            changed, strangers = self.find_foreign(path, contents)
+            refuse_strangers(strangers)
+            for file in changed:
+                move_aside(self.root, file)
+            note_written(self.root, contents)
             if earlier := read_record(path):
                 earlier["Files"] = {name: value for name, value in earlier["Files"].items() if name not in files}
                 for outdated in list_intact(path, earlier):
@@ -102,6 +123,25 @@ class Store:
         finally:
             for temporary in draft.temporaries.values():
                 temporary.unlink(missing_ok=True)
+
+    def find_foreign(self, path: Path, contents: Mapping[Path, str | None]) -> tuple[list[Path], list[Path]]:
+        """What is in the way of the result at `path`: our files that have changed, and files that were never ours.
+
+        `contents` has the checksum that each file is about to have, where that is known.
+        """
+        changed, strangers, own = list[Path](), list[Path](), _list_files(path)
+        # A damaged record no longer says which files are its own.
+        is_damaged = not own and path.is_file() and path.read_bytes()[: len(RECORD_START)] in RECORD_START
+        for file in filter(os.path.lexists, contents):
+            found = _check(file, self.memory)
+            if found in (own.get(file), contents[file]):
+                continue
+            # Results that differ in their options may share a map.
+            listed = (_list_files(other).get(file) for other in path.parent.glob("*.json"))
+            written = recall_written(self.root, file) | set(filter(None, listed))
+            if found not in written:
+                (changed if written or is_damaged else strangers).append(file)
+        return changed, strangers
 
     def remove(self, path: Path) -> None:
         """Remove a result, but no file that someone has changed."""

@@ -25,7 +25,12 @@ from bids_decode.pipeline.experiments.experiment import Experiment
 from bids_decode.pipeline.experiments.scoring import is_scored, score
 from bids_decode.pipeline.experiments.training import train_and_evaluate
 from bids_decode.pipeline.features.participants import locate_participants, prepare_participants
-from bids_decode.pipeline.reporting.reports import rebuild_reports, withdraw_outdated, write_reports
+from bids_decode.pipeline.reporting.reports import (
+    check_paths_are_free,
+    rebuild_reports,
+    withdraw_outdated,
+    write_reports,
+)
 from bids_decode.pipeline.reporting.summaries import summarise_group, summarise_participant
 from bids_decode.pipeline.scratch import providing_scratch
 from bids_decode.settings import Settings
@@ -38,6 +43,9 @@ def run_level(bids_dir: Path, output_dir: Path, level: str, settings: Settings) 
         rebuild_reports(store, settings, with_group=level == "group")
         return
     request = check_everything(bids_dir, store, level, settings)
+    if not settings.execution.stop_after and settings.decoding.fold is None:
+        labels, with_quality = list(request.study.tasks), request.kind == "networks"
+        check_paths_are_free(store, labels, with_group=request.at_group, with_quality=with_quality)
     if settings.execution.dry_run:
         announce_study(request)
         if request.source:

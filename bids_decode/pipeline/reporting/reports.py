@@ -8,6 +8,7 @@ from bids_decode.errors import MissingInputError
 from bids_decode.outputs import names
 from bids_decode.outputs.dataset import check_folders
 from bids_decode.outputs.fingerprints import fingerprint
+from bids_decode.outputs.ownership import refuse_strangers
 from bids_decode.outputs.store import Store, read_record
 from bids_decode.pipeline.resources import run_jobs
 from bids_decode.pipeline.scratch import providing_scratch
@@ -19,10 +20,24 @@ logger = logging.getLogger(__name__)
 REVISION = 1
 
 
-def write_reports(store: Store, options: Execution, labels: Sequence[str], *, with_group: bool) -> None:
+def _list_pages(labels: Sequence[str], with_group: bool) -> dict[Path, Path]:
+    """By their summaries."""
     pages = {names.GROUP_SUMMARY: names.GROUP_PAGE} if with_group else {}
-    pages |= {names.participant_summary(label): names.participant_page(label) for label in labels}
-    jobs = []
+    return pages | {names.participant_summary(label): names.participant_page(label) for label in labels}
+
+
+def check_paths_are_free(store: Store, labels: Sequence[str], *, with_group: bool, with_quality: bool) -> None:
+    """These files have names that a user might choose too, and are written last: refuse before all the work."""
+    results = {_record_of(store, summary): [page] for summary, page in _list_pages(labels, with_group).items()}
+    if with_group:
+        tables = ["runs.tsv", "runs.json", *(["quality.tsv", "quality.json"] if with_quality else [])]
+        results[store.root / names.GROUP_SUMMARY] = list(map(names.GROUP_SUMMARY.with_name, tables))
+    planned = {path: dict.fromkeys([path, *(store.root / file for file in own)]) for path, own in results.items()}
+    refuse_strangers(file for path, files in planned.items() for file in store.find_foreign(path, files)[1])
+
+
+def write_reports(store: Store, options: Execution, labels: Sequence[str], *, with_group: bool) -> None:
+    pages, jobs = _list_pages(labels, with_group), []
     for summary, page in pages.items():
         record = store.intact(store.root / summary)
         if record is None:
