@@ -1,7 +1,8 @@
 """scikit-learn estimators of the decoders. A sample is a run, so that splitters keep runs whole."""
 
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -10,14 +11,28 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bids_decode.api.frames import Run, as_list, as_scan, find_space, is_file, is_image, read_signals
+from bids_decode.api.frames import (
+    Run,
+    as_list,
+    as_scan,
+    check_aligned,
+    find_coverage,
+    find_space,
+    is_file,
+    is_image,
+    read_signals,
+)
+from bids_decode.decoding.labels import REST
 from bids_decode.decoding.models import model_class
 from bids_decode.decoding.plan import Plan
 from bids_decode.decoding.recording import UNSCORED, Recording
 from bids_decode.errors import DataError, UsageError
 from bids_decode.pipeline.resources import choose_device
 from bids_decode.settings import Settings
+from bids_decode.signals.coverage import LARGE_LOSS, describe_loss, differ_in_states
 from bids_decode.spaces import boxes
+from bids_decode.spaces.alignment import Volume
+from bids_decode.spaces.base import Space
 from bids_decode.spaces.volume import VolumeSpace
 
 
@@ -25,6 +40,9 @@ class _Decoder(BaseEstimator, ABC):
     n_axes: ClassVar[int]
     decoder: str
     options: dict[str, Any] | None
+    space_: Space | None
+    covered_: np.ndarray | None = None
+    reference_: Volume | None = None
 
     def _settings(self) -> Settings:
         shared = {name: getattr(self, name) for name in ("decoder", "recipe", "causal", "random_seed", "device")}
@@ -37,6 +55,15 @@ class _Decoder(BaseEstimator, ABC):
     @abstractmethod
     def _read(self, run: Run) -> Recording: ...
 
+    def _place(self, run: Run) -> Run:
+        """The run as `space_` can read it."""
+        return run
+
+    def _read_all(self, X: Sequence[Run]) -> Iterator[Recording]:
+        check_is_fitted(self, "model_")
+        check_aligned(runs := as_list(X, n_axes=self.n_axes), self.reference_)
+        return map(self._read, runs)
+
     def fit(self, X: Sequence[Run], y: Sequence[Any], groups: Sequence[Any] | None = None) -> Self:
         """`y` has each run's state in each frame, after the lag, and None where unknown (see `read_states`).
 
@@ -48,6 +75,11 @@ class _Decoder(BaseEstimator, ABC):
         if len(self.classes_) < 2:
             raise DataError(f"Two states or more are needed, and y has {self.classes_.tolist()}.")
         self._prepare(runs, settings)
+        self.reference_, self.covered_ = check_aligned(runs), None
+        if differ_in_states([own[pd.notna(own) & (own != REST)].tolist() for own in states]):
+            self.covered_, share, least = find_coverage(list(map(self._place, runs)), self.space_)
+            if 1 - share > LARGE_LOSS:
+                warnings.warn(describe_loss(share, least), stacklevel=2)
         known = pd.Index(self.classes_.tolist(), dtype=object)
         recordings = [
             self._label(self._read(run), known.get_indexer(own), str(unit))
@@ -59,16 +91,14 @@ class _Decoder(BaseEstimator, ABC):
 
     def predict_proba(self, X: Sequence[Run]) -> list[np.ndarray]:
         """For each run, (n_frames, n_states) probabilities in the order of `classes_`."""
-        check_is_fitted(self)
-        return [self.model_.predict([self._read(run)])[0] for run in as_list(X, n_axes=self.n_axes)]
+        return [self.model_.predict([recording])[0] for recording in self._read_all(X)]
 
     def predict(self, X: Sequence[Run]) -> list[np.ndarray]:
         return [self.classes_[probabilities.argmax(axis=1)] for probabilities in self.predict_proba(X)]
 
     def score(self, X: Sequence[Run], y: Sequence[Any]) -> float:
         """The share of usable frames with a known state that are predicted rightly."""
-        check_is_fitted(self)
-        recordings = [self._read(run) for run in as_list(X, n_axes=self.n_axes)]
+        recordings = list(self._read_all(X))
         predicted = [self.classes_[self.model_.predict([own])[0].argmax(axis=1)] for own in recordings]
         states = self._list_states(predicted, y)
         if list(map(len, states)) != list(map(len, predicted)):
@@ -120,7 +150,9 @@ class SequenceDecoder(_Decoder):
         self.space_ = find_space(runs, self.mask)
 
     def _read(self, run: Run) -> Recording:
-        return read_signals(run, self.space_, tr=self.tr, cleaning=self._settings().cleaning, causal=self.causal)
+        return read_signals(
+            run, self.space_, tr=self.tr, cleaning=self._settings().cleaning, causal=self.causal, covered=self.covered_
+        )
 
 
 class AttentionDecoder(_Decoder):
@@ -152,14 +184,17 @@ class AttentionDecoder(_Decoder):
             raise UsageError("AttentionDecoder reads volumes. Use SequenceDecoder for signals and surfaces.")
         self.brain_ = brain
         self.box_, pooling = boxes.frame([brain], recipe=self.recipe, options=settings.attention)
+        self.space_ = self.box_
         self.grid_, self.weights_ = boxes.pool(self.box_, pooling)
 
-    def _read(self, run: Run) -> Recording:
+    def _place(self, run: Run) -> Run:
         scan = as_scan(run)
-        if not is_file(scan.data) and not is_image(scan.data):
-            run = replace(scan, data=self.brain_.wrap(np.asarray(scan.data)))
+        is_placed = is_file(scan.data) or is_image(scan.data)
+        return run if is_placed else replace(scan, data=self.brain_.wrap(np.asarray(scan.data)))
+
+    def _read(self, run: Run) -> Recording:
         return read_signals(
-            run,
+            self._place(run),
             self.box_,
             tr=self.tr,
             weights=self.weights_,
@@ -167,4 +202,5 @@ class AttentionDecoder(_Decoder):
             causal=self.causal,
             raw=self.recipe == "paper",
             grid=self.grid_,
+            covered=self.covered_,
         )

@@ -14,11 +14,13 @@ from bids_decode.inputs.confounds import no_confounds, read_confounds
 from bids_decode.limits import MIN_FRAMES
 from bids_decode.settings.study import Cleaning
 from bids_decode.signals.cleaning import prepare
+from bids_decode.signals.coverage import Coverage, intersect, measure_coverage
 from bids_decode.signals.extraction import Source, extract
 from bids_decode.signals.weighting import Weights
-from bids_decode.spaces import masks
+from bids_decode.spaces import masks, nifti
+from bids_decode.spaces.alignment import Volume, check_against_mask, check_against_run
 from bids_decode.spaces.base import Space
-from bids_decode.spaces.formats import read_header, with_other_hemisphere
+from bids_decode.spaces.formats import format_of, read_header, with_other_hemisphere
 from bids_decode.spaces.volume import VolumeSpace
 
 # A file, a 4D NIfTI image, an array with time first, or a Scan of one of those.
@@ -59,6 +61,13 @@ def as_list(runs: Any, *, n_axes: int = 2) -> list[Run]:
 def find_space(runs: list[Run], mask: Run | None) -> Space | None:
     """Where the runs lie; None for arrays of signals, which lie nowhere."""
     runs = [as_scan(run).data for run in runs]
+    space, first = _place_mask(runs, mask), runs[0]
+    if isinstance(space, VolumeSpace) and (is_file(first) or is_image(first)):
+        return replace(space, code=nifti.read_code(nifti.load_lazily(Path(first)) if is_file(first) else first))
+    return space
+
+
+def _place_mask(runs: list[Run], mask: Run | None) -> Space | None:
     first = runs[0]
     if is_file(first) and (mask is None or is_file(mask)):
         sources = [masks.Source(with_other_hemisphere(Path(run))) for run in runs[:20]]
@@ -69,13 +78,45 @@ def find_space(runs: list[Run], mask: Run | None) -> Space | None:
     if mask is not None:
         # A bare array lies on the grid of the runs.
         placed = mask if is_image(mask) else read_header([Path(first)], whole=False) if is_file(first) else first
-        return VolumeSpace(np.asarray(getattr(mask, "dataobj", mask)) > 0, getattr(placed, "affine", np.eye(4)))
+        inside = np.asarray(getattr(mask, "dataobj", mask)) > 0
+        return VolumeSpace(inside, getattr(placed, "affine", np.eye(4)), nifti.read_code(placed))
     if not is_image(first) and np.ndim(first) != 4:
         return None
-    whole = VolumeSpace(
-        np.ones(first.shape[:3] if is_image(first) else first.shape[1:], bool), getattr(first, "affine", np.eye(4))
-    )
+    shape = first.shape[:3] if is_image(first) else first.shape[1:]
+    whole = VolumeSpace(np.ones(shape, bool), getattr(first, "affine", np.eye(4)))
     return whole.restrict(masks.find_brain(whole, next(iter(open_run(first, whole)[0].stream()))))
+
+
+def read_volume(run: Run, name: str = "The image") -> Volume | None:
+    """The first frame that is not marked as unusable, if the run is an image of volumes."""
+    scan = as_scan(run)
+    data, frame = scan.data, 0 if scan.usable is None else int(np.argmax(scan.usable))
+    if is_file(data) and format_of(Path(data)) == "volume":
+        return Volume.of_file(Path(data), frame)
+    if is_image(data) and len(data.shape) == 4:
+        return Volume(data.get_filename() or name, np.asanyarray(data.dataobj[..., frame]), data.affine)
+    return None
+
+
+def check_aligned(runs: list[Run], reference: Volume | None = None) -> Volume | None:
+    """Hold images against `reference`, or else against the first of them, which is returned."""
+    for number, run in enumerate(runs, 1):
+        if (volume := read_volume(run, f"Image {number}")) and reference:
+            check_against_run(volume, reference)
+        reference = reference or volume
+    return reference
+
+
+def find_coverage(runs: list[Run], space: Space | None) -> tuple[np.ndarray, float, str]:
+    """What `intersect` says of the runs."""
+
+    def measure(number: int, scan: Scan) -> Coverage:
+        source, n_frames = open_run(scan.data, space)
+        is_usable = scan.usable is not None and len(scan.usable) == n_frames and any(scan.usable)
+        usable = np.asarray(scan.usable, bool) if is_usable else np.ones(n_frames, bool)
+        return measure_coverage(f"Run {number}", source, usable, has_background=isinstance(space, VolumeSpace))
+
+    return intersect(measure(number, as_scan(run)) for number, run in enumerate(runs, 1))
 
 
 def open_run(run: Run, space: Space | None) -> tuple[Source, int]:
@@ -116,6 +157,7 @@ def read_signals(
     causal: bool = False,
     raw: bool = False,
     grid: VolumeSpace | None = None,
+    covered: np.ndarray | None = None,
 ) -> Recording:
     """A run's cleaned signals, with no labels yet; as volumes, if the features are the voxels of a `grid`."""
     scan, cleaning = as_scan(run), cleaning or Cleaning()
@@ -134,7 +176,9 @@ def read_signals(
         raise DataError(f"{source.name} has {n_frames} frames; confounds and usable need as many rows, with no NaN.")
     if usable.sum() < (needed := MIN_FRAMES + regressors.shape[1]):
         raise DataError(f"{source.name} has {usable.sum()} usable frames, and {needed} are needed.")
-    signals = extract(source, weights=weights, usable=usable, stored=np.ones(n_frames, bool)).signals
-    values = prepare(signals, tr=tr, usable=usable, regressors=regressors, causal=causal, raw=raw)
+    if isinstance(space, VolumeSpace) and (volume := read_volume(replace(scan, usable=usable))):
+        check_against_mask(volume, space)
+    signals = extract(source, weights=weights, usable=usable, stored=np.ones(n_frames, bool), covered=covered).signals
+    values = prepare(signals, tr=tr, usable=usable, regressors=regressors, causal=causal, raw=raw, name=source.name)
     values = values if grid is None else grid.unmask(values.astype(np.float16))
     return Recording(values, np.full(n_frames, UNSCORED), usable, tr, unit="", is_raw=raw)

@@ -12,12 +12,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bids_decode.api.frames import Run, as_list, as_scan, find_space, open_run, read_signals
+from bids_decode.api.frames import Run, as_list, as_scan, check_aligned, find_space, open_run, read_signals
 from bids_decode.errors import UsageError
 from bids_decode.networks.personal import fit_person
-from bids_decode.networks.template import fit_template
+from bids_decode.networks.template import choose_template_rank, fit_template
 from bids_decode.outputs.stash import FileStash
 from bids_decode.outputs.store import Store
+from bids_decode.pipeline.features.cache import check_room
 from bids_decode.pipeline.resources import choose_device
 from bids_decode.settings import Settings
 from bids_decode.settings.networks import NetworkOptions
@@ -27,8 +28,11 @@ from bids_decode.spaces.library import load_meshes
 from bids_decode.spaces.volume import VolumeSpace
 
 
-def clean_runs(person: Any, space: Space | None, tr: float, cleaning: Cleaning | None = None) -> Iterator[np.ndarray]:
-    recordings = (read_signals(run, space, tr=tr, cleaning=cleaning) for run in as_list(person))
+def clean_runs(
+    person: Any, space: Space | None, tr: float, cleaning: Cleaning | None = None, covered: np.ndarray | None = None
+) -> Iterator[np.ndarray]:
+    check_aligned(as_list(person))
+    recordings = (read_signals(run, space, tr=tr, cleaning=cleaning, covered=covered) for run in as_list(person))
     return (recording.values[recording.usable] for recording in recordings)
 
 
@@ -81,6 +85,9 @@ class FunctionalNetworks(BaseEstimator):
         device = choose_device(settings.execution)
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
+            n_rows = choose_template_rank(settings.networks)
+            needed, advice = 4 * n_rows * self.adjacency_.shape[0] * len(people), "Name a larger disk with TMPDIR."
+            check_room(folder, needed, what="Keeping the template's summaries", advice=advice)
             stashes = [FileStash(Store(folder, folder), folder / f"{i}.json", "") for i in range(len(readers))]
             self.template_ = fit_template(
                 readers, self.adjacency_, settings.networks, seed=self.random_seed, device=device, stashes=stashes

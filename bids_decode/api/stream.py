@@ -1,5 +1,6 @@
 """A trained model, applied to one frame at a time."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,29 @@ from bids_decode.api.frames import is_image
 from bids_decode.decoding.causal import RunningCleaner
 from bids_decode.errors import DataError
 from bids_decode.signals.weighting import Weights
+from bids_decode.spaces.alignment import Volume, check_against_mask, check_against_run
 from bids_decode.spaces.volume import VolumeSpace
+
+UNMOVED = 0.97  # correlation of two volumes; a misfit leaves much less
 
 
 class Stream:
     """One run, decoded as it is acquired. No future frame is used, in cleaning either."""
 
-    def __init__(self, space: Any, weights: Weights | None, cleaner: RunningCleaner, decoder: Any) -> None:
+    def __init__(
+        self,
+        space: Any,
+        weights: Weights | None,
+        cleaner: RunningCleaner,
+        decoder: Any,
+        covered: np.ndarray | None = None,
+    ) -> None:
         self._space, self._weights, self._cleaner, self._decoder = space, weights, cleaner, decoder
         self._n_features = space.n_locations if weights is None else weights.shape[0]
+        self._covered = covered
         self._samplers: dict[bytes, Any] = {}
+        self._first: Volume | None = None
+        self._checked: np.ndarray | None = None
 
     def step(self, frame: Any, *, confounds: Any = None, usable: bool = True) -> np.ndarray:
         """(n_states,) probabilities, given the next 3D image, (n_locations,) vector or (n_features,) raw signals.
@@ -25,11 +39,27 @@ class Stream:
         They are for the state `lag` seconds ago. `confounds` are the six motion parameters, if it was trained on them.
         """
         values = self._sample(frame) if is_image(frame) else np.asarray(frame, np.float32)
+        if usable and is_image(frame):
+            self._check(frame, np.nan_to_num(values, posinf=0, neginf=0))
+        if self._covered is not None and values.shape == self._covered.shape:
+            values = np.where(self._covered, values, 0)
         if self._weights is not None and values.shape == self._weights.shape[1:]:
             values = self._weights @ np.nan_to_num(values, posinf=0, neginf=0)
         if values.shape != (self._n_features,):
             raise DataError(f"A frame needs {self._n_features} signals or a 3D image; this has shape {values.shape}.")
         return self._decoder.step(self._cleaner.step(values, confounds, usable), usable)
+
+    def _check(self, image: Any, values: np.ndarray) -> None:
+        """Hold a volume against the mask and the first, unless its values in the mask are like some that passed."""
+        centred = values - values.mean()
+        centred /= np.linalg.norm(centred) or 1
+        if self._checked is not None and centred @ self._checked > UNMOVED:
+            return
+        volume = Volume("This volume", np.array(image.dataobj), image.affine)
+        check_against_mask(volume, self._space)
+        if self._first:
+            check_against_run(volume, self._first)
+        self._first, self._checked = self._first or replace(volume, name="the stream's first"), centred
 
     def _sample(self, image: Any) -> np.ndarray:
         if not isinstance(self._space, VolumeSpace) or len(image.shape) != 3:

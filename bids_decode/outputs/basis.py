@@ -17,11 +17,13 @@ from bids_decode.limits import MAX_MODEL_BYTES
 from bids_decode.networks.maps import Networks
 from bids_decode.outputs.atomic import as_plain
 from bids_decode.outputs.fingerprints import fingerprint
+from bids_decode.outputs.maps import name_space
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.formats import SPACES
 
 FORMAT_VERSION = 1
 SPARSE_PARTS = ("data", "indices", "indptr")
+ALL_TASKS = "all"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +75,11 @@ class Basis:
         with safe_open(self.path, "numpy") as file:
             return file.get_tensor(name) if name in file.keys() else None  # noqa: SIM118
 
+    def coverage(self, task: str) -> np.ndarray | None:
+        """Where the runs of `task` are read, if not everywhere: (n_locations,), or over the box of unaligned brains."""
+        own = self.array(f"covered.{task}")
+        return self.array(f"covered.{ALL_TASKS}") if own is None else own
+
     def maps(self) -> sparse.csr_array:
         """(n_features, n_locations) weights of the group's networks or of the atlas."""
         parts = tuple(self.array(f"maps.{name}") for name in SPARSE_PARTS)
@@ -109,6 +116,15 @@ def encode_basis(
     return safetensors.numpy.save(contiguous, {"bids_decode": json.dumps(as_plain(header))})
 
 
+def encode_coverage(basis: Basis, covered: dict[str, np.ndarray]) -> tuple[str, bytes]:
+    """The hash and the file of a copy of `basis` that reads each of some tasks at the `covered` locations alone."""
+    with safe_open(basis.path, "numpy") as file:
+        header = json.loads(file.metadata()["bids_decode"])
+    header["fields"]["hash"] = digest = fingerprint(basis.hash, covered)
+    arrays = safetensors.numpy.load_file(basis.path) | {f"covered.{task}": own for task, own in covered.items()}
+    return digest, safetensors.numpy.save(arrays, {"bids_decode": json.dumps(header)})
+
+
 def load_basis(path: Path) -> Basis:
     check_file(path, max_bytes=MAX_MODEL_BYTES)
     try:
@@ -117,7 +133,8 @@ def load_basis(path: Path) -> Basis:
             names = [name for name in file.keys() if name.startswith("space.")]  # noqa: SIM118
             arrays = {name.removeprefix("space."): file.get_tensor(name) for name in names}
         check_version(path, header["format_version"], FORMAT_VERSION)
-        return Basis(path=path, space=SPACES[header["format"]].restore(header["space"], arrays), **header["fields"])
+        space = SPACES[header["format"]].restore(header["space"], arrays)
+        return Basis(path=path, space=name_space(space, header["fields"]["space_name"]), **header["fields"])
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise DataError(f"{path} is damaged, or is no template of bids_decode ({error}).") from error
 

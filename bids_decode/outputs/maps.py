@@ -1,13 +1,26 @@
 """Maps among a result's files, in the format of their space."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bids_decode.inputs.flavours import UNALIGNED
 from bids_decode.outputs.store import Draft
+from bids_decode.spaces import nifti
 from bids_decode.spaces.base import Space
+from bids_decode.spaces.volume import VolumeSpace
+
+CODES = dict.fromkeys(UNALIGNED, nifti.ALIGNED) | dict.fromkeys(("native", "scanner", "orig"), nifti.SCANNER)
+CODES["Talairach"] = nifti.TALAIRACH
+
+
+def name_space(space: Space, name: str) -> Space:
+    """The space, with the code that NIfTI images in the BIDS space `name` get."""
+    code = nifti.MNI if name.startswith("MNI") else CODES.get(name, nifti.TEMPLATE)
+    return replace(space, code=code) if isinstance(space, VolumeSpace) else space
 
 
 def add_maps(

@@ -52,14 +52,16 @@ def extract(
     usable: np.ndarray,
     stored: np.ndarray,
     contrasts: np.ndarray | None = None,
+    covered: np.ndarray | None = None,
 ) -> Extraction:
     """Signals D V of frames D, with each row of (n_features, n_locations) `weights` scaled to sum 1.
 
     With no weights each location is a feature. The file holds the `stored` frames. `contrasts` is
-    (n_contrasts, n_frames), with rows that sum to zero over the usable frames.
+    (n_contrasts, n_frames), with rows that sum to zero over the usable frames. Only `covered` locations count.
     """
     contrasts = np.empty((0, len(usable)), np.float32) if contrasts is None else contrasts.astype(np.float32)
-    dead, columns = np.zeros(source.n_locations, bool), np.empty_like(source.order)
+    dead = np.zeros(source.n_locations, bool) if covered is None else ~covered[source.order]
+    columns, n_uncovered = np.empty_like(source.order), dead.sum()
     columns[source.order] = np.arange(source.n_locations)
     weigh = partial(np.take, indices=columns, axis=1) if weights is None else prepare_product(weights, source.order)
     signals = np.zeros((len(usable), source.n_locations if weights is None else weights.shape[0]), np.float32)
@@ -73,7 +75,7 @@ def extract(
     signals *= (totals > 0) / np.where(totals > 0, totals, 1).astype(np.float32)
     if not np.ptp(signals[usable], axis=0).any():
         raise DataError(f"{source.name} is constant over time everywhere in the mask.")
-    return Extraction(signals, (activation * ~dead).take(columns, axis=1), int(dead.sum()))
+    return Extraction(signals, (activation * ~dead).take(columns, axis=1), int(dead.sum() - n_uncovered))
 
 
 def _pass_over(

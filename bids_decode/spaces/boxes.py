@@ -15,7 +15,7 @@ from bids_decode.spaces.volume import VolumeSpace
 def reorient(space: VolumeSpace) -> VolumeSpace:
     """With axes that run right, forward and up, so that a model carries over to a flipped grid."""
     image = nib.as_closest_canonical(nib.Nifti1Image(space.mask.astype(np.uint8), space.affine))
-    return VolumeSpace(np.asarray(image.dataobj) > 0, image.affine)
+    return VolumeSpace(np.asarray(image.dataobj) > 0, image.affine, space.code)
 
 
 def frame(
@@ -34,7 +34,7 @@ def centre_box(space: VolumeSpace, shape: Sequence[int], voxel_sizes: np.ndarray
     voxels, scale = np.argwhere(space.mask), voxel_sizes / space.voxel_sizes
     middle = (voxels.min(axis=0) + voxels.max(axis=0)) / 2
     corner = np.ceil(middle - scale * (np.array(shape) - 1) / 2 - 0.501)
-    box = VolumeSpace(np.ones(shape, bool), space.affine @ affines.from_matvec(np.diag(scale), corner))
+    box = VolumeSpace(np.ones(shape, bool), space.affine @ affines.from_matvec(np.diag(scale), corner), space.code)
     return box.restrict(box.sampler(space.mask.shape, space.affine, nearest=True)(space.mask) > 0)
 
 
@@ -48,7 +48,8 @@ def pool(space: VolumeSpace, factors: Sequence[int]) -> tuple[VolumeSpace, spars
     mask = np.zeros(shape, bool)
     mask.flat[blocks] = True
     weights = sparse.csr_array((1 / np.bincount(rows)[rows], (rows, np.arange(len(rows)))), dtype=np.float32)
-    return VolumeSpace(mask, space.affine @ affines.from_matvec(np.diag(steps * 1.0), (steps - 1) / 2)), weights
+    affine = space.affine @ affines.from_matvec(np.diag(steps * 1.0), (steps - 1) / 2)
+    return VolumeSpace(mask, affine, space.code), weights
 
 
 def stride(space: VolumeSpace, shape: Sequence[int]) -> VolumeSpace:
@@ -56,4 +57,4 @@ def stride(space: VolumeSpace, shape: Sequence[int]) -> VolumeSpace:
     steps = np.ones(3)
     while (too_fine := np.ceil(space.mask.shape / steps) > shape).any():
         steps[too_fine] *= 2
-    return VolumeSpace(np.ones(shape, bool), space.affine @ np.diag([*steps, 1]))
+    return VolumeSpace(np.ones(shape, bool), space.affine @ np.diag([*steps, 1]), space.code)

@@ -63,6 +63,16 @@ def _read_brain(grid: VolumeSpace, source: Source) -> np.ndarray:
     return find_brain(grid, next(grid.stream(source.bold)))
 
 
+def has_intensities(values: np.ndarray) -> bool:
+    """Whether finite values are a scanner's intensities, and not changes around a mean that has been removed."""
+    return bool(values.mean() > np.abs(values).mean() / 2)
+
+
+def find_bright(values: np.ndarray) -> np.ndarray:
+    """Where a finite frame shows more than background."""
+    return values > DIM * np.percentile(values[values > 0], 95) if has_intensities(values) else values != 0
+
+
 def find_brain(grid: VolumeSpace, frames: np.ndarray) -> np.ndarray:
     """(n_locations,) where some frames show a brain, for images that come with no mask."""
     frames = np.nan_to_num(frames, posinf=0, neginf=0)

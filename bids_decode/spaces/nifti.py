@@ -16,6 +16,7 @@ from bids_decode.files import check_file
 from bids_decode.spaces.header import Header, check_size, damaged, reading
 
 BLOCK = 1 << 22
+SCANNER, ALIGNED, TALAIRACH, MNI, TEMPLATE = range(1, 6)  # the codes of what coordinates refer to
 
 
 def load_lazily(path: Path) -> Any:
@@ -86,13 +87,29 @@ def stream_volumes(path: Path) -> Iterator[np.ndarray]:
             yield np.frombuffer(stored, dtype).reshape(shape, order="F")
 
 
-def write_volumes(file: IO[bytes], volumes: Iterator[np.ndarray], shape: tuple[int, ...], affine: np.ndarray) -> None:
-    """A float32 .nii.gz of `shape`, with no name or time stamp, so that equal data give equal bytes."""
+def read_code(image: Any) -> int:
+    """What the coordinates of an image refer to. Many programs write `aligned` even for MNI, so its name counts too."""
+    if not isinstance(image, nib.Nifti1Image):
+        return ALIGNED
+    is_mni = "_space-MNI" in Path(image.get_filename() or "").name
+    return MNI if is_mni else int(image.header["sform_code"] or image.header["qform_code"] or ALIGNED)
+
+
+def make_header(affine: np.ndarray, code: int) -> Any:
+    """Of float32 maps, whose fourth axis is not time."""
     header = nib.Nifti1Header()
+    header.set_qform(affine, code=code)
+    header.set_sform(affine, code=code)
+    header.set_xyzt_units("mm")
+    return header
+
+
+def write_volumes(
+    file: IO[bytes], volumes: Iterator[np.ndarray], shape: tuple[int, ...], affine: np.ndarray, code: int = ALIGNED
+) -> None:
+    """A float32 .nii.gz of `shape`, with no name or time stamp, so that equal data give equal bytes."""
+    header = make_header(affine, code)
     header.set_data_shape(shape)
-    header.set_qform(affine, code="aligned")
-    header.set_sform(affine, code="aligned")
-    header.set_xyzt_units("mm", "sec")
     header.set_data_offset(352)
     with igzip.IGzipFile(filename="", mode="wb", fileobj=file, mtime=0) as packed:
         packed.write(header.binaryblock + bytes(4))

@@ -1,8 +1,8 @@
 """Voxels in a mask."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,17 +19,19 @@ from bids_decode.spaces.header import Header
 
 GRID_TOLERANCE = 0.01  # voxels
 LEAST_COVERED = 0.5
+LEAST_FILLED = 0.25  # of a field of view that is a slab through the mask
 BRICK = (16, 8, 8)  # voxels
 ALL = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
 class VolumeSpace(Space):
-    """Locations are in the order of `volume[mask]`."""
+    """Locations are in the order of `volume[mask]`. `code` is NIfTI's for what the coordinates refer to."""
 
     format = "volume"
     mask: np.ndarray
     affine: np.ndarray
+    code: int = nifti.ALIGNED
 
     @staticmethod
     def read_header(paths: Sequence[Path], *, whole: bool) -> Header:
@@ -38,7 +40,7 @@ class VolumeSpace(Space):
     @classmethod
     def of_file(cls, paths: Sequence[Path]) -> Self:
         header = cls.read_header(paths, whole=False)
-        return cls(np.ones(header.shape, bool), np.asarray(header.affine))
+        return cls(np.ones(header.shape, bool), np.asarray(header.affine), nifti.read_code(nifti.load_lazily(paths[0])))
 
     @classmethod
     def restore(cls, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
@@ -55,8 +57,12 @@ class VolumeSpace(Space):
     def voxel_sizes(self) -> np.ndarray:
         return affines.voxel_sizes(self.affine)
 
+    @property
+    def voxel_volume(self) -> float:
+        return abs(np.linalg.det(self.affine))
+
     def restrict(self, keep: np.ndarray) -> Self:
-        return type(self)(self.unmask(keep), self.affine)
+        return replace(self, mask=self.unmask(keep))
 
     def unmask(self, values: np.ndarray) -> np.ndarray:
         """(..., n_locations) values as (..., nx, ny, nz) volumes, zero outside the mask."""
@@ -73,7 +79,8 @@ class VolumeSpace(Space):
         if volumes.shape[-3:] != self.mask.shape:
             raise DataError(f"Volumes of shape {self.mask.shape}, with time first, are needed, not {volumes.shape}.")
         volumes = volumes.astype(np.float32, copy=False)
-        return nib.Nifti1Image(np.moveaxis(volumes, 0, -1) if volumes.ndim == 4 else volumes, self.affine)
+        header = nifti.make_header(self.affine, self.code)
+        return nib.Nifti1Image(np.moveaxis(volumes, 0, -1) if volumes.ndim == 4 else volumes, self.affine, header)
 
     def locate(self, affine: np.ndarray) -> np.ndarray:
         """(3, n_locations) positions of the locations on the grid of `affine`, in its voxels."""
@@ -96,6 +103,16 @@ class VolumeSpace(Space):
         index = np.ravel_multi_index(tuple(voxels), tuple(shape), mode="clip", order="F")
         return lambda volume: np.where(inside, volume.ravel(order="F").take(index), 0)
 
+    def measure_reach(self, shape: Sequence[int], affine: np.ndarray) -> float:
+        """The share of the locations that lie within a grid."""
+        return self.sampler(shape, affine, nearest=True)(np.ones(shape, bool, order="F")).mean()
+
+    def check_reach(self, name: str, shape: Sequence[int], affine: np.ndarray) -> None:
+        reach = self.measure_reach(shape, affine)
+        filled = reach * self.n_locations * self.voxel_volume / (np.prod(shape) * abs(np.linalg.det(affine)))
+        if reach < LEAST_COVERED and filled < LEAST_FILLED:
+            raise DataError(f"{name} covers only {reach:.0%} of the mask in use. Is it in another space?")
+
     @cached_property
     def compact_order(self) -> np.ndarray:
         """Brick by brick, as a file lists them: few maps reach into a brick, and its voxels lie near in memory."""
@@ -114,7 +131,7 @@ class VolumeSpace(Space):
         sample = self.sampler(header.shape, np.asarray(header.affine), nearest=nearest, order=order)
         inside = sample(np.ones(header.shape, np.uint8, order="F")) > 0
         if not nearest and inside.mean() < LEAST_COVERED:
-            raise DataError(f"{paths[0]} covers only {inside.mean():.0%} of the mask in use. Is it in another space?")
+            self.check_reach(str(paths[0]), header.shape, np.asarray(header.affine))
         slope, intercept = nifti.read_scaling(paths[0])
         intercepts = intercept * inside
         chunk = np.empty((min(self.chunk_frames, header.n_frames), self.n_locations), np.float32)
@@ -129,9 +146,8 @@ class VolumeSpace(Space):
 
     def encode(self, maps: np.ndarray, names: Sequence[str]) -> list[MapFile]:
         shape = (*self.mask.shape, len(maps))
-        return [
-            MapFile(".nii.gz", {}, lambda file: nifti.write_volumes(file, map(self.unmask, maps), shape, self.affine))
-        ]
+        write = partial(nifti.write_volumes, shape=shape, affine=self.affine, code=self.code)
+        return [MapFile(".nii.gz", {}, lambda file: write(file, map(self.unmask, maps)))]
 
     def neighbours(self, faces: dict[str, np.ndarray]) -> sparse.csr_array:
         return connect_voxels(self.mask)

@@ -62,7 +62,7 @@ class _Writer:
         box = find_box(context, basis, runs)
         assert isinstance(box, VolumeSpace)
         self.coarse = boxes.pool(box, basis.about["pooling"])[0]
-        grid = VolumeSpace(np.ones(basis.about["grid"], bool), np.array(basis.about["affine"]))
+        grid = VolumeSpace(np.ones(basis.about["grid"], bool), np.array(basis.about["affine"]), box.code)
         inside = grid.sampler(box.mask.shape, box.affine, nearest=True)
         self.brain = find_own_brain(context, runs, basis.space_name) if runs else grid.restrict(inside(box.mask) > 0)
         self.entities = {key: value for key, value in experiment.task.entities.items() if key != "desc"}

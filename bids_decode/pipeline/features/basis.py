@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,10 +12,13 @@ from bids_decode.inputs.study import Study
 from bids_decode.outputs import names
 from bids_decode.outputs.atomic import encode_json
 from bids_decode.outputs.basis import Basis, load_basis
+from bids_decode.outputs.decoder import Decoder
 from bids_decode.outputs.store import Draft
 from bids_decode.pipeline.adoption import check_fits
 from bids_decode.pipeline.context import Context
 from bids_decode.pipeline.features import builders, frozen
+from bids_decode.pipeline.features.alignment import check_images
+from bids_decode.pipeline.features.coverage import narrow_basis
 from bids_decode.pipeline.features.kinds import choose_kind
 from bids_decode.pipeline.resources import using_threads
 
@@ -32,10 +36,29 @@ def ensure_basis(context: Context, study: Study, draw_sample: Callable[[], Study
                 _build(context, draw_sample(), path, kind, label)
     basis = load_basis(path.with_suffix(".safetensors"))
     check_fits(basis, study, what=str(basis.path))
-    return basis
+    return suit_basis(context, basis, study, draw_sample, at_group=at_group)
+
+
+def suit_basis(
+    context: Context,
+    basis: Basis,
+    study: Study,
+    draw_sample: Callable[[], Study],
+    *,
+    at_group: bool,
+    source: Decoder | None = None,
+) -> Basis:
+    """Refuse images that do not fit the basis, and narrow it where their coverage could give the answer away."""
+    check_images(context, basis, study)
+    return narrow_basis(context, basis, study, draw_sample, at_group=at_group, source=source)
 
 
 def _build(context: Context, sample: Study, path: Path, kind: str, label: str) -> None:
+    options, earlier = frozen.list_options(context, kind), None
+    if kind == "networks" and (stored := context.store.intact(path)):  # built again, with the options that it had
+        options |= {name: stored["Options"][name] for name in frozen.ADOPTED_IF_UNSET if options[name] is None}
+        context = replace(context, settings=context.settings.with_options(n_networks=options["n_networks"]))
+        earlier = load_basis(path.with_suffix(".safetensors")) if options["mask"] or options["mesh"] else None
     runs = builders.list_template_runs(context, sample) if kind == "networks" else []
     logger.info(
         "Building the %s from %d participant(s).",
@@ -45,10 +68,10 @@ def _build(context: Context, sample: Study, path: Path, kind: str, label: str) -
     sources = context.sources(*(runs or builders.list_mask_runs(sample)))
     with context.store.writing(path, frozen.fingerprint_basis(context, sample, kind), sources) as draft:
         file = path.with_suffix(".safetensors")
-        draft.add_bare(file, builders.build_basis(context, sample, kind, label))
+        draft.add_bare(file, builders.build_basis(context, sample, kind, label, earlier))
         basis = load_basis(draft.temporaries[file])
         draft.record |= {
-            "Options": frozen.list_options(context, kind),
+            "Options": options,
             "Owner": frozen.find_owner(sample, kind),
             "Runs": {run.name: context.digest(run) for run in runs},
             "Denoising": sorted({run.denoise for run in runs}),

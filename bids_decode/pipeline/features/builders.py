@@ -15,14 +15,18 @@ from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.study import Study, group_by_participant
 from bids_decode.networks.maps import scale_to_peak
 from bids_decode.outputs.basis import Basis, encode_basis, load_basis
+from bids_decode.outputs.maps import name_space
 from bids_decode.pipeline.adoption import check_fits
 from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.features.readings import read_cleaned, stash_summary
+from bids_decode.pipeline.features.cache import check_room
+from bids_decode.pipeline.features.readings import count_summary_bytes, read_cleaned, stash_summary
 from bids_decode.pipeline.resources import choose_device, count_cpus, count_network_bytes, count_workers
 from bids_decode.spaces import atlases, boxes, library
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.masks import Source, choose_space, read_maps
 from bids_decode.spaces.volume import VolumeSpace
+
+MESH_PARTS = ("coordinates", "faces")
 
 
 def list_mask_runs(sample: Study) -> list[CheckedRun]:
@@ -53,9 +57,8 @@ def find_space(context: Context, runs: Sequence[CheckedRun], space_name: str) ->
     mask = context.settings.features.mask
     if mask and Path(mask).suffix:
         _check_named_space(Path(mask), space_name)
-    return choose_space(
-        [Source(run.run.bold, run.run.mask, run.run.task) for run in runs], mask=mask, space_name=space_name
-    )
+    sources = [Source(run.run.bold, run.run.mask, run.run.task) for run in runs]
+    return name_space(choose_space(sources, mask=mask, space_name=space_name), space_name)
 
 
 def find_own_brain(context: Context, runs: Sequence[CheckedRun], space_name: str) -> VolumeSpace:
@@ -64,9 +67,10 @@ def find_own_brain(context: Context, runs: Sequence[CheckedRun], space_name: str
     return space
 
 
-def build_basis(context: Context, sample: Study, kind: str, label: str) -> bytes:
+def build_basis(context: Context, sample: Study, kind: str, label: str, earlier: Basis | None = None) -> bytes:
+    """An `earlier` template gives the mask and the meshes, unless the options name them."""
     options = context.settings.features
-    if options.template and (stored := _find_stored_template(options.template)):
+    if options.template and (stored := find_stored_template(options.template)):
         check_fits(stored, sample, what=f"--template {options.template}")
         if stored.kind != "networks" or options.mask:
             raise UsageError(f"--template {options.template} must hold networks, and brings its own mask.")
@@ -74,16 +78,18 @@ def build_basis(context: Context, sample: Study, kind: str, label: str) -> bytes
     encode = partial(encode_basis, kind=kind, label=label, space_name=sample.space_name)
     if kind == "clips":
         return encode(**_frame_clips(context, sample), arrays={})
-    space = find_space(context, list_mask_runs(sample), sample.space_name)
-    # Only networks need a mesh; the report uses one if it is given.
-    meshes = (
-        library.load_meshes(space.mesh_sizes, options.mesh, sample.space_name)
-        if kind == "networks" or options.mesh
-        else {}
+    space = (
+        earlier.space
+        if earlier and not options.mask
+        else find_space(context, list_mask_runs(sample), sample.space_name)
     )
-    arrays = {
-        f"{name}.{hemi}": mesh[i] for hemi, mesh in meshes.items() for i, name in enumerate(["coordinates", "faces"])
-    }
+    # Only networks need a mesh; the report uses one if it is given.
+    meshes: dict[str, Any] = {}
+    if earlier and not options.mesh:
+        meshes = {hemi: [earlier.array(f"{name}.{hemi}") for name in MESH_PARTS] for hemi in space.mesh_sizes}
+    elif kind == "networks" or options.mesh:
+        meshes = library.load_meshes(space.mesh_sizes, options.mesh, sample.space_name)
+    arrays = {f"{name}.{hemi}": mesh[i] for hemi, mesh in meshes.items() for i, name in enumerate(MESH_PARTS)}
     if kind == "parcels":
         parcels = sample.runs[0].header.names
         centres = atlases.read_centres(context.datasets.preprocessed, label, parcels)
@@ -114,6 +120,9 @@ def _find_networks(
     cohort, rank = group_by_participant(runs), choose_template_rank(settings.networks)
     people = [partial(read_cleaned, space, own) for own in cohort.values()]
     stashes = [stash_summary(context, space, own, rank=rank) for own in cohort.values()]
+    sizes = [count_summary_bytes(space, own, rank=rank) for own in cohort.values()]
+    n_waiting = sum(file.stat().st_size for own in stashes if (file := own.path.with_suffix(".safetensors")).is_file())
+    check_room(context.store.work, sum(sizes) - n_waiting, what="Keeping the template's summaries")
     seed, device = settings.decoding.random_seed, choose_device(settings.execution)
     n_bytes = count_network_bytes(space.n_locations, max(len(run.usable) for run in runs), MOST_AUTO_NETWORKS)
     n_jobs = count_workers(settings.execution, len(people), n_bytes)
@@ -146,7 +155,7 @@ def _frame_clips(context: Context, sample: Study) -> dict[str, Any]:
     return {"space": box, "about": about | {"grid": grids[0].mask.shape, "affine": grids[0].affine}}
 
 
-def _find_stored_template(path: Path) -> Basis | None:
+def find_stored_template(path: Path) -> Basis | None:
     """Our own template, named by its basis file or by the image beside that, keeps its mask and coupling."""
     if path.suffix == ".safetensors":
         return load_basis(path)

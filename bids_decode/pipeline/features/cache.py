@@ -41,13 +41,13 @@ def check_disk(context: Context, basis: Basis, runs: Sequence[CheckedRun]) -> No
     frame_bytes = 4 * basis.space.n_locations
     if isinstance(basis.space, VolumeSpace) and basis.kind == "clips":
         frame_bytes = 2 * boxes.pool(basis.space, basis.about["pooling"])[0].mask.size
-    needed = frame_bytes * sum(len(run.usable) for run in runs)
-    folder = next(folder for folder in (context.store.work, *context.store.work.parents) if folder.exists())
+    check_room(context.store.work, frame_bytes * sum(len(run.usable) for run in runs), what="The frame cache")
+
+
+def check_room(work: Path, needed: int, *, what: str, advice: str = "Name a larger disk with --work-dir.") -> None:
+    folder = next(folder for folder in (work, *work.parents) if folder.exists())
     if needed > (free := shutil.disk_usage(folder).free):
-        raise OutputError(
-            f"The frame cache needs {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free. "
-            "Name a larger disk with --work-dir."
-        )
+        raise OutputError(f"{what} needs {needed / 1e9:.3g} GB, and {folder} has {free / 1e9:.3g} GB free. {advice}")
 
 
 def write_cache(file: IO[bytes], values: np.ndarray, grid: VolumeSpace | None) -> None:

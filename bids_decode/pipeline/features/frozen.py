@@ -9,7 +9,7 @@ from bids_decode.errors import UsageError
 from bids_decode.inputs.study import Study
 from bids_decode.outputs import names
 from bids_decode.outputs.fingerprints import fingerprint
-from bids_decode.outputs.store import read_record
+from bids_decode.outputs.store import Record, read_record
 from bids_decode.pipeline.context import Context
 from bids_decode.pipeline.features import builders
 from bids_decode.settings.declare import spell
@@ -30,6 +30,7 @@ SHAPED_BY = {
 }
 # Left unset, these take what the stored template has.
 ADOPTED_IF_UNSET = ("mask", "template", "mesh", "n_networks")
+MUCH_LARGER = 2  # times the people of a template, beyond which it was a pilot's
 
 
 def locate_basis(context: Context, study: Study, label: str) -> Path:
@@ -68,14 +69,28 @@ def is_usable(context: Context, study: Study, path: Path, kind: str, draw_sample
     record = context.store.intact(path)
     if kind == "networks":
         check_frozen(context, study)
-        return record is not None and (draw_sample is None or _has_same_runs(context, study, record["Runs"]))
+        if record is None or draw_sample is None or _is_pinned(context, record):
+            return record is not None
+        return _has_same_runs(context, study, record["Runs"]) and not _is_outgrown(context, draw_sample(), record)
     if record is None or (record["Options"], record["Owner"]) != (list_options(context, kind), find_owner(study, kind)):
         return False
     return draw_sample is None or record["Fingerprint"] == fingerprint_basis(context, draw_sample(), kind)
 
 
+def _is_pinned(context: Context, record: Record) -> bool:
+    """Whether --template names the stored template itself."""
+    named = (path := context.settings.features.template) and builders.find_stored_template(path)
+    return bool(named and named.hash == record["TemplateHash"])
+
+
+def _is_outgrown(context: Context, sample: Study, record: Record) -> bool:
+    """A template from elsewhere has no runs, and never is."""
+    n_people = len({name.partition("_")[0] for name in record["Runs"]})
+    return 0 < MUCH_LARGER * n_people < len({run.participant for run in builders.list_template_runs(context, sample)})
+
+
 def _has_same_runs(context: Context, study: Study, digests: dict[str, str]) -> bool:
-    """New people leave the template as it is. A run of its own that has changed or is now left out does not."""
+    """A few new people leave the template as it is. A run of its own that has changed or is now left out does not."""
     runs = {run.name: run for own in study.network_runs.values() for run in own if run.name in digests}
     is_unchanged = all(digests[name] == context.digest(run) for name, run in runs.items())
     return is_unchanged and study.left_out.keys().isdisjoint(digests.keys() - runs.keys())
@@ -92,6 +107,7 @@ def check_frozen(context: Context, study: Study) -> None:
         f"{spell(name)} is {_show(value)}, where the template has {_show(built.get(name))}"
         for name, value in options.items()
         if value != record["Options"].get(name)
+        and not (name == "template" and _is_pinned(context, record))
         and not (name == "denoise" and not record["Runs"])
         and not (value is None and name in ADOPTED_IF_UNSET)
         and not (name == "n_networks" and value == record["NumberOfFeatures"])

@@ -20,7 +20,8 @@ from bids_decode.outputs.stash import FileStash
 from bids_decode.pipeline.adoption import PERSONAL_FIT
 from bids_decode.pipeline.context import Context, Slot
 from bids_decode.pipeline.features.builders import describe_maps, name_task
-from bids_decode.pipeline.features.readings import read_cleaned, stash_summary
+from bids_decode.pipeline.features.cache import check_room
+from bids_decode.pipeline.features.readings import count_summary_bytes, read_cleaned, stash_summary
 from bids_decode.pipeline.resources import choose_device, count_cpus
 
 if TYPE_CHECKING:
@@ -58,8 +59,8 @@ def fit_networks(context: Context, basis: Basis, runs: Sequence[CheckedRun], slo
     from bids_decode.networks.personal import fit_person
 
     template, device = basis.networks(), choose_device(context.settings.execution)
-    person = partial(read_cleaned, basis.space, runs)
-    stash = stash_summary(context, basis.space, runs, rank=template.rank)
+    person = partial(read_cleaned, basis.space, runs, basis)
+    stash = stash_summary(context, basis.space, runs, rank=template.rank, basis=basis)
     fit = fit_person(
         person, template, basis.neighbours(), context.settings.networks, device=device, stash=stash, n_threads=n_threads
     )
@@ -68,17 +69,23 @@ def fit_networks(context: Context, basis: Basis, runs: Sequence[CheckedRun], slo
 
 def fit_cohort(context: Context, basis: Basis, cohort: dict[str, list[CheckedRun]], slots: dict[str, Slot]) -> None:
     from bids_decode.networks.joint import fit_jointly
+    from bids_decode.networks.summary import choose_rank
 
     template, store = basis.networks(), context.store
+    rank = template.rank or choose_rank(basis.n_features)
+    sizes = [count_summary_bytes(basis.space, runs, rank=rank) + template.weights.nbytes for runs in cohort.values()]
+    check_room(store.work, sum(sizes), what="The joint fit of the networks")
     store.work.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=store.work, prefix=".", suffix=LEFTOVER) as folder:
         fits = fit_jointly(
-            [partial(read_cleaned, basis.space, runs) for runs in cohort.values()],
+            [partial(read_cleaned, basis.space, runs, basis) for runs in cohort.values()],
             template,
             basis.neighbours(),
             context.settings.networks,
             stashes=[FileStash(store, Path(folder, f"sub-{label}.json"), label) for label in cohort],
-            summaries=[stash_summary(context, basis.space, runs, rank=template.rank) for runs in cohort.values()],
+            summaries=[
+                stash_summary(context, basis.space, runs, rank=template.rank, basis=basis) for runs in cohort.values()
+            ],
             device=choose_device(context.settings.execution),
             n_threads=count_cpus(context.settings.execution),
         )

@@ -62,7 +62,8 @@ def locate_signals(context: Context, basis: Basis, runs: Sequence[CheckedRun], n
         if explained and run.labels - {REST}:
             entities = run.run.entities | {key: run.run.space[key] for key in run.run.space.keys() & {"space"}}
             path = names.place(entities | {"desc": "activation"}, "statmap.json")
-            inputs = (fingerprint(basis.space.describe()), digest, run.events, context.settings.labelling.nominal_lag)
+            where = fingerprint(basis.space.describe(), basis.coverage(run.run.task))
+            inputs = (where, digest, run.events, context.settings.labelling.nominal_lag)
             activation = context.slot(path, REVISION, *inputs)
         located.append(Signals(run, slot, activation))
     return located
@@ -84,7 +85,12 @@ def extract_signals(context: Context, basis: Basis, space: Space, signals: Signa
     if signals.activation and not context.is_current(signals.activation):
         contrasts = _design_contrasts(context, run)
     source, rows = Source.of_files(space, run.run.bold), contrasts.rows if contrasts else None
-    found = extract(source, weights=weights, usable=run.usable, stored=run.timing.stored, contrasts=rows)
+    covered = basis.coverage(run.run.task)
+    if covered is not None and basis.is_per_person and isinstance(space, VolumeSpace):
+        covered = covered[space.mask.ravel()]
+    found = extract(
+        source, weights=weights, usable=run.usable, stored=run.timing.stored, contrasts=rows, covered=covered
+    )
     if signals.activation and contrasts:
         with context.store.writing(*signals.activation, context.sources(run, events=True)) as draft:
             draft.record["Description"] = "GLM amplitude of each state, in SDs of the signal."
@@ -118,6 +124,7 @@ def _write_signals(
         regressors=run.confounds.regressors,
         causal=context.settings.decoding.causal,
         raw=basis.is_raw,
+        name=str(run.run.bold[0]),
     )
     with context.store.writing(*slot, [*context.sources(run), context.store.uri(basis.path)]) as draft:
         draft.record |= {
