@@ -95,6 +95,16 @@ class SimulatedPerson:
         return run
 
 
+class MemoryStash:
+    tensors = None
+
+    def load(self) -> dict | None:
+        return self.tensors
+
+    def save(self, tensors: dict) -> None:
+        self.tensors = tensors
+
+
 def standardise(run: np.ndarray) -> np.ndarray:
     run -= run.mean(axis=0)
     run /= np.maximum(np.sqrt(np.einsum("ts,ts->s", run, run) / len(run)), 1e-12)

@@ -1,6 +1,5 @@
 """Where numerical code puts tensors aside without knowing of files."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 if TYPE_CHECKING:
@@ -15,17 +14,6 @@ class Stash(Protocol):
     def load(self) -> "Tensors | None": ...
 
     def save(self, tensors: Tensors) -> None: ...
-
-
-@dataclass
-class MemoryStash:
-    tensors: "Tensors | None" = None
-
-    def load(self) -> "Tensors | None":
-        return self.tensors
-
-    def save(self, tensors: Tensors) -> None:
-        self.tensors = tensors
 
 
 def select(tensors: Tensors, prefix: str) -> Tensors:

@@ -1,5 +1,6 @@
 """How many networks the data hold."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,14 @@ from scipy import fft, sparse, special
 
 from bids_decode.networks.graph import count_neighbours
 
-MAX_FRAMES, MAX_LOCATIONS = 800, 20_000
-MIN_COMPONENTS = 16
-FEW = 30
+MAX_FRAMES, MAX_LOCATIONS = 800, 20_000  # bound the cost of the eigenvalues
+MIN_COMPONENTS = 16  # a shorter spectrum shows no noise floor
+FEWEST_SIGNALS = 4  # the first few components stand out in any brain
+CLIFF_STEPS = 12  # a cliff is one step of the spectrum that falls further than so many next ones together
+FEW_SIGNALS, WHITE_NOISE = 30, 0.01  # without a cliff, only so few signals, in noise so little shared, are complete
+KEPT_SHARE = 0.75  # of the eigenvalues; the lowest fall away from the flat floor that the criterion expects
+STOP_BAND = 0.05  # share of the noise's usual power below which a frequency has been filtered out
+REGRESSED_OUT = 0.01  # each confound that was removed leaves an eigenvalue below this share of the median
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ def estimate_dimension(run: np.ndarray, adjacency: sparse.csr_array) -> Dimensio
     linked = np.flatnonzero(degrees)
     if min(len(linked) // 2, len(run)) < MIN_COMPONENTS:
         return None
-    chosen = linked[:: -(-len(linked) // MAX_LOCATIONS)]
+    chosen = linked[:: math.ceil(len(linked) / MAX_LOCATIONS)]
     partners = graph.indices[graph.indptr[chosen] + chosen % degrees[chosen]]
     spectrum = _whiten(run[:MAX_FRAMES, covered[chosen]], run[:MAX_FRAMES, covered[partners]])
     if len(spectrum) < MIN_COMPONENTS:
@@ -42,20 +48,16 @@ def estimate_dimension(run: np.ndarray, adjacency: sparse.csr_array) -> Dimensio
     n_independent = len(linked) / (1 + count_neighbours(graph) * shared / (1 - shared))
     n_samples = float(np.clip(n_independent, 2 * len(spectrum), len(chosen)))
     # On a floor flatter than it expects, the evidence rises to the last rank. No signal lies below the
-    # Marchenko-Pastur edge, so the search ends there.
-    edge = spectrum[len(spectrum) * 2 // 3] * (1 + (len(spectrum) * 4 / 3 / n_samples) ** 0.5) ** 2
+    # Marchenko-Pastur edge, variance * (1 + sqrt(n_dimensions / n_samples))^2, so the search ends there.
+    n_dimensions = len(spectrum) / KEPT_SHARE
+    edge = spectrum[int(n_dimensions / 2)] * (1 + (n_dimensions / n_samples) ** 0.5) ** 2
     n_signals = int(weigh_ranks(spectrum, n_samples)[: max(1, np.sum(spectrum > edge))].argmax()) + 1
 
-    # A cliff is one step that falls further than the next twelve together. The first few components
-    # stand out in any brain.
-    cliffs = [
-        k
-        for k in range(4, min(n_signals + 1, len(spectrum) - 12))
-        if spectrum[k - 1] - spectrum[k] > spectrum[k] - spectrum[k + 12]
-    ]
-    if cliffs:
-        return Dimension(cliffs[-1], True)
-    return Dimension(n_signals, bool(shared < 0.01) and 4 <= n_signals <= min(FEW, len(spectrum) / 4))
+    for k in reversed(range(FEWEST_SIGNALS, min(n_signals + 1, len(spectrum) - CLIFF_STEPS))):
+        if spectrum[k - 1] - spectrum[k] > spectrum[k] - spectrum[k + CLIFF_STEPS]:
+            return Dimension(k, is_complete=True)
+    are_few = FEWEST_SIGNALS <= n_signals <= min(FEW_SIGNALS, len(spectrum) / 4)
+    return Dimension(n_signals, is_complete=are_few and bool(shared < WHITE_NOISE))
 
 
 def _whiten(own: np.ndarray, beside: np.ndarray) -> np.ndarray:
@@ -65,14 +67,13 @@ def _whiten(own: np.ndarray, beside: np.ndarray) -> np.ndarray:
     """
     own, beside = (fft.dct(series, axis=0)[1:] for series in (own, beside))
     noise = np.mean((own - beside) ** 2, axis=1) / 2
-    passed = noise > 0.05 * np.quantile(noise, 0.9)  # the rest has been filtered out
+    passed = noise > STOP_BAND * np.quantile(noise, 0.9)
     if not passed.any():
         return np.empty(0)
     white = own[passed].astype(float) / np.sqrt(noise[passed, None] * own.shape[1])
     spectrum = np.linalg.eigvalsh(white @ white.T)[::-1][: own.shape[1] // 2]
-    # Each confound that was regressed out leaves an eigenvalue below the noise floor.
-    spectrum = spectrum[spectrum > max(0.01 * np.median(spectrum), 1e-6)]
-    return spectrum[: 3 * len(spectrum) // 4 + 1]
+    spectrum = spectrum[spectrum > max(REGRESSED_OUT * np.median(spectrum), 1e-6)]
+    return spectrum[: int(KEPT_SHARE * len(spectrum)) + 1]
 
 
 def weigh_ranks(spectrum: np.ndarray, n_samples: float) -> np.ndarray:

@@ -27,7 +27,7 @@ def fit_jointly(
     *,
     stashes: Sequence[Stash],
     summaries: Sequence[Stash] = (),
-    device: str | torch.device,
+    device: str,
     n_threads: int = 1,
 ) -> Iterator[tuple[Networks, Quality]]:
     """Each person's maps and quality, in order, with everyone coupled to everyone else in the cohort.
@@ -36,13 +36,13 @@ def fit_jointly(
     against the others' latest maps. Between turns a person waits in one of `stashes`. `summaries` are the
     stashes that `fit_template` may have filled.
     """
-    table = np.zeros(template.weights.shape)  # float64, since maps are added and taken out again
+    coupling = np.zeros(template.weights.shape)  # everyone's squared maps; float64, as terms are also taken out
     solve = partial(solve_maps, device=device, n_threads=n_threads)
 
     def refit(stash: Stash, summary: Summary, others: np.ndarray | None, n_others: int) -> np.ndarray:
         weights = solve(summary, template.weights, adjacency, options, others=others, n_others=n_others)
         stash.save(pack(summary) | {"weights": torch.from_numpy(weights)})
-        table[:] += weights**2
+        coupling[:] += weights**2
         return weights
 
     for index, person in enumerate(tqdm(people, "Joint networks: reading", disable=None, leave=False)):
@@ -52,8 +52,8 @@ def fit_jointly(
         for stash in tqdm(stashes, f"Joint networks: sweep {sweep}", disable=None, leave=False):
             kept = stash.load()
             assert kept is not None
-            table -= kept["weights"].numpy() ** 2
+            coupling -= kept["weights"].numpy() ** 2
             summary = unpack(kept)
-            weights = refit(stash, summary, table.clip(0).astype(np.float32), len(people) - 1)
+            weights = refit(stash, summary, coupling.clip(0).astype(np.float32), len(people) - 1)
             if sweep == N_SWEEPS:
                 yield Networks(weights, template.template_hash), assess(weights, template.weights, summary)

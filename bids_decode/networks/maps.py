@@ -1,6 +1,5 @@
 """The types that go in and out of a fit."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -22,13 +21,6 @@ class Networks:
     coupling: np.ndarray | None = None  # like weights: the sum of squared personal maps; templates only
     n_people: int = 0  # how many people that sum runs over
     rank: int = 0  # of those people's summaries
-
-
-def hash_weights(weights: np.ndarray) -> str:
-    """A digest of the maps' shape and float32 values."""
-    digest = hashlib.sha256(str(weights.shape).encode())
-    digest.update(np.ascontiguousarray(weights, "<f4").data)
-    return digest.hexdigest()[:16]
 
 
 def scale_to_peak(weights: np.ndarray) -> np.ndarray:

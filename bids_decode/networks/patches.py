@@ -1,7 +1,7 @@
 """The solver's work on one stretch of locations.
 
 Patches depend on the data's size alone and their sums are added in order, so any number of threads gives the same
-bytes. Locations are the first axis here, as the sparse product wants.
+bytes. The letters are those of the objective in `solver`, and locations are the first axis.
 """
 
 import warnings
@@ -19,14 +19,14 @@ RELAXATION, MOMENTUM = 1.5, 0.3  # with twice the momentum, fits to real data os
 class Step:
     """What all locations share in one iteration. Vectors have an entry for each network.
 
-    inverse, projection : the linear solve's (n_networks, n_networks) matrix, and the time courses times that
+    inverse, projection : (U'U + (a_L + g + rho) I)^-1, where 1 / rho is the step size, and U times that
     slope : of the concave part of the sparsity term, over the maps
     barrier, threshold : what is taken off a weight outside its network's start, and off any weight
     """
 
     rho: float
-    smoothness: float
-    pull: float
+    a_L: float
+    g: float
     inverse: torch.Tensor
     projection: torch.Tensor
     slope: torch.Tensor
@@ -35,47 +35,46 @@ class Step:
 
 
 class Patch:
-    """Its `rows` of the data, of the maps' start and of the other people's squared maps, and the state of their fit."""
+    """Its `rows` of N, X', W and the other people's squared maps, and the Douglas-Rachford state of those rows."""
 
     def __init__(
-        self, rows: slice, graph: sparse.csr_array, data: torch.Tensor, centre: torch.Tensor, table: torch.Tensor | None
+        self, rows: slice, N: sparse.csr_array, Xt: torch.Tensor, W: torch.Tensor, others: torch.Tensor | None
     ) -> None:
-        self.rows, self.data, self.centre = rows, data[rows], centre[rows]
-        self.table = None if table is None else table[rows]
-        self.neighbours = _to_torch(graph[rows], data.device)
-        self.outside = (self.centre < FLOOR).float()
-        self.state, self.velocity = self.centre.clone(), torch.zeros_like(self.centre)
+        self.rows, self.N, self.Xt, self.W = rows, _to_torch(N[rows], Xt.device), Xt[rows], W[rows]
+        self.others = None if others is None else others[rows]
+        self.outside = (self.W < FLOOR).float()
+        self.state, self.velocity = self.W.clone(), torch.zeros_like(self.W)
 
-    def measure(self, maps: torch.Tensor, peaks: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """Divide by `peaks`, and return its shares of V'V, V'X, ||p_k||_1 and ||p_k||_2 squared."""
-        own = maps[self.rows].div_(peaks)
+    def measure(self, V: torch.Tensor, peaks: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Divide by `peaks`, and return its shares of V'V, V'X', ||p_k||_1 and ||p_k||_2 squared."""
+        own = V[self.rows].div_(peaks)
         self.state /= peaks
-        squares = own * own if self.table is None else torch.addcmul(self.table, own, own)
-        l2 = squares.sum(dim=0)
-        return own.T @ own, own.T @ self.data, squares.sqrt_().sum(dim=0), l2
+        squares = own * own if self.others is None else torch.addcmul(self.others, own, own)
+        l2_squared = squares.sum(dim=0)
+        return own.T @ own, own.T @ self.Xt, squares.sqrt_().sum(dim=0), l2_squared
 
-    def project_residual(self, maps: torch.Tensor, courses: torch.Tensor, out: torch.Tensor) -> None:
-        """The product of what the maps leave unexplained with each time course, the baseline aside."""
-        torch.mm(self.data[:, 1:], courses, out=out[self.rows]).addmm_(maps[self.rows], courses.T @ courses, alpha=-1)
+    def project_residual(self, V: torch.Tensor, U: torch.Tensor, out: torch.Tensor) -> None:
+        """Write its rows of (X' - V U') U to `out`: the residual times each time course, the baseline aside."""
+        torch.mm(self.Xt[:, 1:], U, out=out[self.rows]).addmm_(V[self.rows], U.T @ U, alpha=-1)
 
     def sum_smoothed_squares(self, values: torch.Tensor) -> torch.Tensor:
-        return (self.neighbours @ values).square_().sum(dim=0)
+        return (self.N @ values).square_().sum(dim=0)
 
-    def advance(self, maps: torch.Tensor, step: Step, out: torch.Tensor) -> torch.Tensor:
+    def advance(self, V: torch.Tensor, step: Step, out: torch.Tensor) -> torch.Tensor:
         """Write its rows of the next maps to `out`, and return their peaks."""
-        own, new = maps[self.rows], out[self.rows]
-        # The graph term and the concave part of the sparsity term enter by their slopes at `maps`.
-        work = torch.addmm(self.state, self.neighbours, maps, beta=-step.rho, alpha=step.smoothness)
-        work.addcmul_(own, 2 * step.rho + step.slope).add_(self.centre, alpha=step.pull)
+        own, new = V[self.rows], out[self.rows]
+        # The graph term and the concave part of the sparsity term enter by their slopes at V.
+        work = torch.addmm(self.state, self.N, V, beta=-step.rho, alpha=step.a_L)
+        work.addcmul_(own, 2 * step.rho + step.slope).add_(self.W, alpha=step.g)
         self.velocity.addmm_(work, step.inverse, beta=MOMENTUM, alpha=RELAXATION)
-        self.velocity.addmm_(self.data, step.projection, alpha=RELAXATION).sub_(own, alpha=RELAXATION)
+        self.velocity.addmm_(self.Xt, step.projection, alpha=RELAXATION).sub_(own, alpha=RELAXATION)
         self.state += self.velocity
 
         torch.addcmul(self.state, self.outside, step.barrier, value=-1, out=new)
-        if self.table is None:
+        if self.others is None:
             new -= step.threshold
         else:
-            share = torch.addcmul(self.table, new.clamp_(min=0), new, out=work).rsqrt_().mul_(new)
+            share = torch.addcmul(self.others, new.clamp_(min=0), new, out=work).rsqrt_().mul_(new)
             new.addcmul_(share, step.threshold, value=-1)
         return new.clamp_(min=0).amax(dim=0)
 

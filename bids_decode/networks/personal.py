@@ -1,8 +1,8 @@
 """One person's networks, against a frozen template."""
 
 from dataclasses import replace
+from functools import partial
 
-import torch
 from scipy import sparse
 
 from bids_decode.networks.maps import Networks, Person, scale_to_peak
@@ -19,7 +19,7 @@ def fit_person(
     adjacency: sparse.csr_array,
     options: NetworkOptions,
     *,
-    device: str | torch.device,
+    device: str,
     stash: Stash | None = None,
     n_threads: int = 1,
 ) -> tuple[Networks, Quality]:
@@ -28,20 +28,12 @@ def fit_person(
     if options.network_fit == "group":
         weights = scale_to_peak(template.weights * summary.covered)
     else:
-        weights = solve_maps(
-            summary,
-            template.weights,
-            adjacency,
-            options,
-            others=template.coupling,
-            n_others=template.n_people,
-            device=device,
-            n_threads=n_threads,
-        )
+        solve = partial(solve_maps, adjacency=adjacency, options=options, device=device, n_threads=n_threads)
+        weights = solve(summary, template.weights, others=template.coupling, n_others=template.n_people)
     return Networks(weights, template.template_hash), assess(weights, template.weights, summary)
 
 
-def summarise_for(template: Networks, person: Person, stash: Stash | None, *, device: str | torch.device) -> Summary:
+def summarise_for(template: Networks, person: Person, stash: Stash | None, *, device: str) -> Summary:
     """Everyone is read as the template's own people were, so what `fit_template` left in `stash` can stand in."""
     n_networks, n_locations = template.weights.shape
     rank = choose_rank(n_networks)

@@ -8,7 +8,7 @@ import torch
 from bids_decode.networks.summary import Summary
 
 DUPLICATE = 0.9  # spatial correlation from which two maps count as the same
-MIN_CORRESPONDENCE = 0.3
+MIN_CORRESPONDENCE = 0.3  # spatial correlation with its group map below which a network is weak
 MIN_COVERAGE = 0.5  # share of the group map's weight on which the person must have data
 
 

@@ -9,7 +9,8 @@ of the other people. With nobody else, the third term is pNet's sparsity. The pr
 
     prior = g ||V - W||^2 + 2 sum_k t_k sum_{s: W_sk < FLOOR} V_sk,
 
-with g and t set by the noise in the data, so that it fades where the data are good.
+with g and t set by the noise in the data, so that it fades where the data are good. In the code, Xt is X', and l1
+and l2 are the norms of each p_k.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,7 +33,9 @@ CLEAR_SIGNAL = 0.005  # variance of a time course, on the [0, 1] scale, that get
 PRIOR_SD = 0.2  # how far a personal weight is expected to lie from the group's
 EVIDENCE = 3.0  # SDs of noise that a location must pass to join a network that the start keeps it out of
 PATCH = 2048  # locations, whose share of the work stays in a CPU's cache
-TINY = 1e-12
+NOISE_EVERY = 4  # iterations between estimates of the noise, which changes slowly
+LOWEST_PEAK = 0.1  # rescaling a map that fades below this would blow up the iteration's state
+RIDGE, TINY = 1e-3, 1e-12  # keep V'V invertible when a map is empty, and divisors above zero
 
 
 def weigh_penalties(
@@ -55,7 +58,7 @@ def solve_maps(
     others: np.ndarray | None = None,
     n_others: int = 0,
     n_iterations: int = 32,
-    device: str | torch.device = "cpu",
+    device: str = "cpu",
     n_threads: int = 1,
 ) -> np.ndarray:
     """(n_networks, n_locations) maps that minimise F, zero where the summary has no data.
@@ -66,59 +69,60 @@ def solve_maps(
     """
     covered = summary.covered
     graph = adjacency[covered][:, covered]
-    a_s, a_l = weigh_penalties(options, summary.n_frames, len(start), graph)
-    a_g = a_s * (n_others + 1)
+    a_S, a_L = weigh_penalties(options, summary.n_frames, len(start), graph)
+    a_G = a_S * (n_others + 1)
     level = summary.total / summary.counts.clamp(min=1) * options.fit_baseline
-    data = torch.cat([summary.n_frames**0.5 * level[:, None], summary.components.T], dim=1)[summary.counts > 0]
-    centre = torch.as_tensor(scale_to_peak(start[:, covered])).T.contiguous()
-    table = None if others is None else torch.as_tensor(others.T[covered]).contiguous() + TINY
-    smooth = normalise(graph)
+    # The summary's rows stand in for frames: first the mean, as heavy as all frames, and then the components.
+    Xt = torch.cat([summary.n_frames**0.5 * level[:, None], summary.components.T], dim=1)[summary.counts > 0]
+    W, N = torch.as_tensor(scale_to_peak(start[:, covered])).T.contiguous(), normalise(graph)
 
     # Asking for torch's number of threads makes a new thread adopt it.
     with taking_turn(device), ThreadPoolExecutor(n_threads, initializer=torch.get_num_threads) as pool:
-        data, centre, table = data.to(device), centre.to(device), None if table is None else table.to(device)
+        Xt, W = Xt.to(device), W.to(device)
+        coupling = None if others is None else torch.as_tensor(others.T[covered], device=device).contiguous() + TINY
         # A GPU, and torch's own threads, do best on the whole.
-        size = PATCH if data.is_cpu and torch.get_num_threads() == 1 else len(data)
-        patches = [Patch(slice(row, row + size), smooth, data, centre, table) for row in range(0, len(data), size)]
+        size = PATCH if Xt.is_cpu and torch.get_num_threads() == 1 else len(Xt)
+        patches = [Patch(slice(row, row + size), N, Xt, W, coupling) for row in range(0, len(Xt), size)]
         eye = torch.eye(len(start), dtype=torch.float64, device=device)
-        maps, spare, peaks = centre.clone(), torch.empty_like(centre), torch.ones_like(centre[0])
+        V, buffer, peaks = W.clone(), torch.empty_like(W), torch.ones_like(W[0])
 
         def on_patches(method: Callable[..., Any], *arguments: Any) -> list[Any]:
             spread = pool.map if min(n_threads, len(patches)) > 1 else map
             return list(spread(lambda patch: method(patch, *arguments), patches))
 
         for iteration in range(n_iterations):
-            overlap, shared, l1, l2 = map(_add_up, zip(*on_patches(Patch.measure, maps, peaks), strict=True))
-            courses, l2 = torch.linalg.solve(overlap + 1e-3 * eye, shared).T, l2.sqrt().clamp(min=1)
-            power = courses[1:].square().sum(dim=0).clamp(min=TINY)
+            VtV, VtXt, l1, l2_squared = map(_add_up, zip(*on_patches(Patch.measure, V, peaks), strict=True))
+            U, l2 = torch.linalg.solve(VtV + RIDGE * eye, VtXt).T, l2_squared.sqrt().clamp(min=1)
+            power = U[1:].square().sum(dim=0).clamp(min=TINY)
             if iteration == 0:  # penalties that suit a clear signal would drown a faint one
-                clarity = min(1, float(power.median()) / summary.n_frames / CLEAR_SIGNAL)
-                a_g, a_l = clarity * a_g, clarity * a_l
-            if iteration % 4 == 0:
+                penalty_scale = min(1, float(power.median()) / summary.n_frames / CLEAR_SIGNAL)
+                a_G, a_L = penalty_scale * a_G, penalty_scale * a_L
+            if iteration % NOISE_EVERY == 0:
                 # The error that the graph term cannot remove. It grows with the noise's correlation in time and
                 # space, which is what makes real frames worth far less than their number.
-                on_patches(Patch.project_residual, maps, courses[1:].float(), spare)
-                noise = (_add_up(on_patches(Patch.sum_smoothed_squares, spare)) / len(data)).sqrt()
-                pull = float((noise**2 / power)[noise > 0].nanmedian().nan_to_num()) / PRIOR_SD**2
-            rho = a_l + pull + float(power.mean())
-            inverse = torch.linalg.inv(courses.T @ courses + (a_l + pull + rho) * eye)
+                on_patches(Patch.project_residual, V, U[1:].float(), buffer)
+                noise = (_add_up(on_patches(Patch.sum_smoothed_squares, buffer)) / len(Xt)).sqrt()
+                g = float((noise**2 / power)[noise > 0].nanmedian().nan_to_num()) / PRIOR_SD**2
+                t = EVIDENCE * noise
+            rho = a_L + g + float(power.mean())
+            inverse = torch.linalg.inv(U.T @ U + (a_L + g + rho) * eye)
             step = Step(
                 rho=rho,
-                smoothness=a_l,
-                pull=pull,
+                a_L=a_L,
+                g=g,
                 inverse=inverse.float(),
-                projection=(courses @ inverse).float(),
-                slope=(a_g / 2 * l1 / l2**3).float(),
-                barrier=(EVIDENCE * noise / rho).float(),
-                threshold=(a_g / 2 / l2 / rho).float(),
+                projection=(U @ inverse).float(),
+                slope=(a_G / 2 * l1 / l2**3).float(),
+                barrier=(t / rho).float(),
+                threshold=(a_G / 2 / l2 / rho).float(),
             )
-            peaks = torch.stack(on_patches(Patch.advance, maps, step, spare)).amax(dim=0)
-            peaks = torch.where(peaks > 0, peaks.clamp(min=0.1), 1)  # a fading map must not blow up the state
-            maps, spare = spare, maps
-        maps = maps.cpu()
+            peaks = torch.stack(on_patches(Patch.advance, V, step, buffer)).amax(dim=0)
+            peaks = torch.where(peaks > 0, peaks.clamp(min=LOWEST_PEAK), 1)
+            V, buffer = buffer, V
+        V = V.cpu()
 
     weights = np.zeros(start.shape, np.float32)
-    weights[:, covered] = maps.T.numpy()
+    weights[:, covered] = V.T.numpy()
     return scale_to_peak(weights)
 
 

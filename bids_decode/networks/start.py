@@ -1,5 +1,7 @@
 """Where the template's fit starts, which matters more than how it goes on."""
 
+import math
+
 import numpy as np
 from scipy import linalg, optimize, sparse
 from sklearn.cluster import KMeans
@@ -7,7 +9,9 @@ from sklearn.cluster import KMeans
 from bids_decode.networks.graph import count_neighbours, normalise
 from bids_decode.networks.maps import scale_to_peak
 
-MOST_UNMIXED_LOCATIONS = 10_000
+REACH = 1.5  # steps of smoothing = REACH * sqrt(locations in a network) / neighbours, to suit the networks' size
+NEGATIVE_COST, ROUNDING = 3, 0.01  # c below, and the e that makes |V| smooth as sqrt(V^2 + e)
+MOST_UNMIXED_LOCATIONS = 10_000  # a sample that bounds the cost of each of the optimiser's steps
 # Share of the maps' energy. Planted networks leave under 0.001 of it negative, and one real run about 0.02.
 MOST_NEGATIVE = 0.003
 
@@ -20,8 +24,7 @@ def cluster_locations(components: np.ndarray, adjacency: sparse.csr_array, *, se
     """
     n_networks, n_locations = components.shape
     smooth = normalise(adjacency)
-    # The reach of the smoothing grows with the networks' size.
-    n_steps = max(1, round(1.5 * (n_locations / n_networks) ** 0.5 / max(count_neighbours(adjacency), 6)))
+    n_steps = max(1, round(REACH * (n_locations / n_networks) ** 0.5 / max(count_neighbours(adjacency), 6)))
     # Half whitened: overlapping networks differ in the weak components, but so does noise.
     features = components.T / np.linalg.norm(components, axis=1).clip(1e-12) ** 0.5
     for _ in range(n_steps):
@@ -39,12 +42,12 @@ def cluster_locations(components: np.ndarray, adjacency: sparse.csr_array, *, se
 
 
 def unmix(components: np.ndarray, start: np.ndarray, adjacency: sparse.csr_array) -> np.ndarray | None:
-    """(n_networks, n_locations) maps Q B that span the components B exactly, or None if those need negative weights.
+    """(n_networks, n_locations) maps V = Q B that span the components B exactly; None if they need negative weights.
 
     Where networks overlap widely no location belongs to one alone, so clusters find mixtures of them. This
-    maximises the likelihood of sparse maps that are rarely negative: log |det Q| - mean(|V| + 3 (|V| - V)).
+    maximises the likelihood of sparse maps that are rarely negative: log |det Q| - mean(|V| + c (|V| - V)).
     """
-    smooth, stride = normalise(adjacency), -(-components.shape[1] // MOST_UNMIXED_LOCATIONS)
+    smooth, stride = normalise(adjacency), math.ceil(components.shape[1] / MOST_UNMIXED_LOCATIONS)
     basis = smooth @ (smooth @ components.T)
     basis /= np.sqrt((basis**2).mean(axis=0)).clip(1e-12)
     sample, n_networks = basis[::stride], len(start)
@@ -54,11 +57,11 @@ def unmix(components: np.ndarray, start: np.ndarray, adjacency: sparse.csr_array
         return None
 
     def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        mixing = flat.reshape(n_networks, n_networks)
-        maps = sample @ mixing.astype(np.float32)
-        size = np.sqrt(maps**2 + 0.01)
-        value = (4 * size - 3 * maps).sum(dtype=float) / len(maps) - np.linalg.slogdet(mixing)[1]
-        return value, (sample.T @ (4 * maps / size - 3) / len(maps) - np.linalg.pinv(mixing).T).ravel()
+        Q, c = flat.reshape(n_networks, n_networks), NEGATIVE_COST
+        V = sample @ Q.astype(np.float32)
+        size = np.sqrt(V**2 + ROUNDING)
+        value = ((1 + c) * size - c * V).sum(dtype=float) / len(V) - np.linalg.slogdet(Q)[1]
+        return value, (sample.T @ ((1 + c) * V / size - c) / len(V) - np.linalg.pinv(Q).T).ravel()
 
     found = optimize.minimize(cost, first.ravel().astype(float), jac=True, method="L-BFGS-B", options={"maxiter": 150})
     maps = (basis @ found.x.reshape(n_networks, n_networks).astype(np.float32)).T

@@ -4,6 +4,7 @@ With X = 1 m' + Z and Z centred, the best fit ||X - U V'||^2 for given maps V de
 through X'X = T m m' + Z'Z, and so through the mean m and the leading principal components of Z.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,7 +44,7 @@ def unpack(tensors: Tensors) -> Summary:
 
 
 def choose_rank(n_networks: int) -> int:
-    return max(2 * n_networks, 64)
+    return max(2 * n_networks, 64)  # components, with room for what a person has beyond the group's networks
 
 
 def check_run(run: np.ndarray, n_locations: int) -> None:
@@ -53,9 +54,7 @@ def check_run(run: np.ndarray, n_locations: int) -> None:
         raise DataError("A run holds NaN or infinite values, so no networks can be fitted.")
 
 
-def summarise(
-    person: Person, n_locations: int, *, rank: int, device: str | torch.device, stash: Stash | None = None
-) -> Summary:
+def summarise(person: Person, n_locations: int, *, rank: int, device: str, stash: Stash | None = None) -> Summary:
     """Read a person once, scaling each location of each run to [0, 1] as the model asks.
 
     If `stash` holds their summary, that is taken and nothing is read.
@@ -76,7 +75,7 @@ def summarise(
     return summary
 
 
-def merge(first: Summary | None, second: Summary, *, rank: int, device: str | torch.device) -> Summary:
+def merge(first: Summary | None, second: Summary, *, rank: int, device: str) -> Summary:
     """The summary of both sets of frames."""
     if first is None:
         return second
@@ -89,14 +88,14 @@ def merge(first: Summary | None, second: Summary, *, rank: int, device: str | to
     )
 
 
-def _add_run(summary: Summary | None, run: np.ndarray, rank: int, device: str | torch.device) -> Summary:
+def _add_run(summary: Summary | None, run: np.ndarray, rank: int, device: str) -> Summary:
     low, high, mean = run.min(axis=0), run.max(axis=0), run.mean(axis=0)
     covered = high > low
     scale = covered / np.where(covered, high - low, 1)
     run -= mean
     run *= scale
     level, counted = (torch.tensor(a, dtype=torch.float32) for a in ((mean - low) * scale, covered))
-    for block in np.array_split(run, -(-len(run) // BLOCK)):
+    for block in np.array_split(run, math.ceil(len(run) / BLOCK)):
         frames, n = torch.as_tensor(block, dtype=torch.float32), len(block)
         energy = torch.as_tensor(np.einsum("ts,ts->s", block, block), dtype=torch.float32)
         rows = _reduce([frames], rank, device) if summary is None else frames
@@ -105,11 +104,11 @@ def _add_run(summary: Summary | None, run: np.ndarray, rank: int, device: str | 
     return summary
 
 
-def _reduce(parts: list[torch.Tensor], rank: int, device: str | torch.device) -> torch.Tensor:
+def _reduce(parts: list[torch.Tensor], rank: int, device: str) -> torch.Tensor:
     """The leading components of the stacked rows of `parts`, without stacking them. They come back to the CPU."""
     with taking_turn(device):
         parts = [rows.to(device) for rows in parts]
-        stride = -(-parts[0].shape[1] // N_PROBES)
+        stride = math.ceil(parts[0].shape[1] / N_PROBES)
         probes = torch.cat([rows[:, ::stride] for rows in parts])
         _, courses = torch.linalg.eigh((probes @ probes.T).double())
         leading = courses[:, -rank:].flip(1).T.float()

@@ -1,30 +1,32 @@
 """Group networks from a sample of people."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
-import torch
 from joblib import Parallel, delayed
 from scipy import sparse
 from tqdm import tqdm
 
 from bids_decode.errors import DataError
 from bids_decode.networks.dimension import Dimension, estimate_dimension
-from bids_decode.networks.maps import FLOOR, Networks, Person, hash_weights
+from bids_decode.networks.maps import FLOOR, Networks, Person
 from bids_decode.networks.quality import DUPLICATE, correlate
-from bids_decode.networks.solver import solve_maps
+from bids_decode.networks.solver import RIDGE, solve_maps
 from bids_decode.networks.start import cluster_locations, unmix
 from bids_decode.networks.summary import Summary, check_run, choose_rank, merge, pack, summarise
 from bids_decode.settings.networks import NetworkOptions
 from bids_decode.stash import Stash
 
 T = TypeVar("T")
-DEFAULT_NETWORKS, MOST_AUTO_NETWORKS = 90, 150
+Solve = Callable[[np.ndarray], np.ndarray]  # from the maps to start at, to fitted maps
+DEFAULT_NETWORKS, MOST_AUTO_NETWORKS = 90, 150  # the paper has 90
 N_ESTIMATES = 7  # runs on which the number of networks is estimated
-N_ROUNDS = 3
-CLEARLY_LESS = 0.9
+FEWEST_LOCATIONS, USUAL_LOCATIONS = 4, 20  # for each network, where their number is given and where it is estimated
+N_ROUNDS, ROUND_ITERATIONS = 3, 16  # each round moves the centre of the prior to the last round's maps
+CLEARLY_LESS = 0.9  # the unmixed start wins if it leaves at most this share of the other's residual
 REDUNDANT = 0.1  # share of a typical network's variance that pruning asks a network to add
 
 
@@ -34,12 +36,12 @@ def fit_template(
     options: NetworkOptions,
     *,
     seed: int,
-    device: str | torch.device,
+    device: str,
     n_jobs: int = 1,
     n_threads: int = 1,
     stashes: Sequence[Stash] = (),
 ) -> Networks:
-    """The maps that fit everyone's frames at once, and the table of these people's own squared maps.
+    """The maps that fit everyone's frames at once, and the sum of these people's own squared maps.
 
     `n_jobs` people are worked on at a time, by `n_threads` in all; the result is the same for any number. Each
     person's summary is left in one of `stashes`; without those, people are read twice.
@@ -49,7 +51,8 @@ def fit_template(
     asked = options.n_networks
     rank = choose_template_rank(options)
     read = partial(summarise, n_locations=adjacency.shape[0], rank=rank, device=device)
-    share = 0 if isinstance(asked, int) else -(-N_ESTIMATES // len(people))
+    solve = partial(solve_maps, adjacency=adjacency, options=options, device=device)
+    share = 0 if isinstance(asked, int) else math.ceil(N_ESTIMATES / len(people))
     estimates: list[list[Dimension]] = [[] for _ in people]
 
     def read_first(index: int) -> Summary:
@@ -65,16 +68,17 @@ def fit_template(
         group = merge(group, summary, rank=3 * rank // 2, device=device)
     assert group is not None
     n_networks = _choose_number(asked, [estimate for own in estimates for estimate in own], group)
-    weights = _fit_group(group, n_networks, adjacency, options, seed, device, n_threads)
+    solve_group = partial(solve, group, n_iterations=ROUND_ITERATIONS, n_threads=n_threads)
+    weights = _fit_group(solve_group, group, n_networks, adjacency, options, seed)
 
     def fit_own(index: int) -> np.ndarray:
         summary = read(people[index], stash=stashes[index] if stashes else None)
-        return solve_maps(summary, weights, adjacency, options, device=device, n_threads=max(1, n_threads // n_jobs))
+        return solve(summary, weights, n_threads=max(1, n_threads // n_jobs))
 
     coupling = np.zeros_like(weights)
     for own in _map_people(fit_own, len(people), n_jobs, "Template: coupling"):
         coupling += own**2
-    return Networks(weights, hash_weights(weights), coupling, len(people), rank)
+    return Networks(weights, "", coupling, len(people), rank)
 
 
 def choose_template_rank(options: NetworkOptions) -> int:
@@ -107,10 +111,11 @@ def _estimate_in_passing(
 
 
 def _choose_number(asked: int | str | None, estimates: list[Dimension], group: Summary) -> int:
+    """The number that was given, or the median estimate: always for "auto", and by default if only noise follows."""
     n_locations = int(group.covered.sum())
     strengths = group.components.norm(dim=1)
     n_components = int((strengths > 1e-3 * strengths[0]).sum())
-    most = min(n_locations // 4, n_components)
+    most = min(n_locations // FEWEST_LOCATIONS, n_components)
     sizes = f"{n_locations} locations with data and {group.n_frames} usable frames"
     if most < 2:
         raise DataError(f"{sizes} cannot carry two networks. Use --features voxels or atlas.")
@@ -118,7 +123,7 @@ def _choose_number(asked: int | str | None, estimates: list[Dimension], group: S
         if asked > most:
             raise DataError(f"--n-networks is {asked}, but {sizes} carry at most {most}. Lower it.")
         return asked
-    most = min(n_locations // 20, group.n_frames // 2, most)
+    most = min(n_locations // USUAL_LOCATIONS, group.n_frames // 2, most)
     found = int(np.median([estimate.n_signals for estimate in estimates])) if estimates else DEFAULT_NETWORKS
     if asked == "auto":
         if not estimates:
@@ -129,19 +134,13 @@ def _choose_number(asked: int | str | None, estimates: list[Dimension], group: S
 
 
 def _fit_group(
-    group: Summary,
-    n_networks: int,
-    adjacency: sparse.csr_array,
-    options: NetworkOptions,
-    seed: int,
-    device: str | torch.device,
-    n_threads: int,
+    solve: Solve, group: Summary, n_networks: int, adjacency: sparse.csr_array, options: NetworkOptions, seed: int
 ) -> np.ndarray:
+    """The better of the fits from two starts, without its empty and repeated maps."""
+
     def refine(weights: np.ndarray) -> np.ndarray:
-        for _ in range(N_ROUNDS):  # each round moves the centre of the prior to the last round's maps
-            weights = solve_maps(
-                group, weights, adjacency, options, n_iterations=16, device=device, n_threads=n_threads
-            )
+        for _ in range(N_ROUNDS):
+            weights = solve(weights)
             weights[weights < FLOOR] = 0
         return weights
 
@@ -169,19 +168,19 @@ def _fit_group(
 
 
 def _measure_unexplained(weights: np.ndarray, group: Summary) -> float:
-    """The energy of the group's components that lies outside the span of the maps."""
+    """||C||^2 - tr((W W')^-1 W C' C W'): the energy of the components C that lies outside the span of the maps W."""
     components = group.components.numpy()
     overlap, shared = (weights @ weights.T).astype(float), (weights @ components.T).astype(float)
-    explained = np.trace(np.linalg.solve(overlap + 1e-3 * np.eye(len(weights)), shared @ shared.T))
+    explained = np.trace(np.linalg.solve(overlap + RIDGE * np.eye(len(weights)), shared @ shared.T))
     return float(np.square(components).sum(dtype=float) - explained)
 
 
 def _prune(weights: np.ndarray, group: Summary) -> np.ndarray:
-    """Hand the most redundant network's locations to those that predict its time course, until none is."""
+    """While a network adds little variance of its own, merge it into those that predict its time course."""
     components = group.components.numpy()
     while len(weights) > 2:
         overlap = (weights @ weights.T).astype(float)
-        courses = np.linalg.solve(overlap + 1e-3 * np.eye(len(weights)), weights @ components.T)
+        courses = np.linalg.solve(overlap + RIDGE * np.eye(len(weights)), weights @ components.T)
         gram = courses @ courses.T
         precision = np.linalg.inv(gram + 1e-9 * gram.trace() * np.eye(len(weights)))
         unique, whole = overlap.diagonal() / precision.diagonal(), overlap.diagonal() * gram.diagonal()

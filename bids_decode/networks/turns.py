@@ -4,10 +4,8 @@ import threading
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import torch
-
 _GPU = threading.Lock()
 
 
-def taking_turn(device: str | torch.device) -> AbstractContextManager[Any]:
-    return nullcontext() if str(device) == "cpu" else _GPU
+def taking_turn(device: str) -> AbstractContextManager[Any]:
+    return nullcontext() if device == "cpu" else _GPU

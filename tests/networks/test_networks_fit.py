@@ -11,20 +11,19 @@ from hypothesis import strategies as st
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from benchmarks.networks_data import Cohort, agree, make_sphere, make_volume, match, standardise
+from benchmarks.networks_data import Cohort, MemoryStash, agree, make_sphere, make_volume, match, standardise
 from bids_decode.errors import DataError
 from bids_decode.networks import solver
 from bids_decode.networks import template as template_module
 from bids_decode.networks.graph import connect_voxels
 from bids_decode.networks.joint import fit_jointly
-from bids_decode.networks.maps import Networks, hash_weights
+from bids_decode.networks.maps import Networks
 from bids_decode.networks.personal import fit_person
 from bids_decode.networks.quality import assess
 from bids_decode.networks.summary import summarise
 from bids_decode.networks.template import fit_template
 from bids_decode.pipeline.resources import using_threads
 from bids_decode.settings.networks import NetworkOptions
-from bids_decode.stash import MemoryStash
 
 COHORT = Cohort(make_sphere(2000), 8, 300, seed=3)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -48,7 +47,7 @@ def template():
 def test_template_finds_the_planted_networks(template):
     assert template.weights.shape == template.coupling.shape == (8, 2000)
     assert template.weights.dtype == template.coupling.dtype == np.float32
-    assert (template.template_hash, template.n_people) == (hash_weights(template.weights), 6)
+    assert template.n_people == 6
     np.testing.assert_array_equal(template.weights.max(axis=1), 1)
     assert agree(template.weights[match(template.weights, COHORT.population)], COHORT.population) > 0.95
 
@@ -67,7 +66,6 @@ def test_new_people_are_recovered_in_the_templates_order(cohort):
         networks, quality = fit([cohort.rest(person)], template, cohort.adjacency)
         truth = cohort.plant(person)
         assert agree(networks.weights[order], truth) > max(0.95, agree(template.weights[order], truth) + 0.03)
-        assert networks.template_hash == template.template_hash
         assert set(quality.flag) == {"ok"}
 
 
@@ -270,5 +268,6 @@ def test_the_template_is_the_same_however_the_work_is_spread(template, monkeypat
     options = {"adjacency": COHORT.adjacency, "options": NetworkOptions(), "seed": 0, "device": "cpu"}
     with using_threads(1):
         alone, together = (fit_template(COHORT.people(6), n_jobs=n, n_threads=n * n, **options) for n in (1, 2))
-    assert alone.template_hash == together.template_hash and agree(alone.weights, template.weights) > 0.9999
+    np.testing.assert_array_equal(alone.weights, together.weights)
+    assert agree(alone.weights, template.weights) > 0.9999
     np.testing.assert_array_equal(alone.coupling, together.coupling)

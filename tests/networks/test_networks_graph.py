@@ -5,7 +5,6 @@ from scipy.sparse import csgraph
 from scipy.spatial import distance
 
 from bids_decode.networks.graph import connect_vertices, connect_voxels, normalise
-from bids_decode.networks.maps import hash_weights
 
 
 @settings(max_examples=50, deadline=None, derandomize=True)
@@ -29,9 +28,3 @@ def test_normalised_adjacency_gives_scipys_laplacian():
     adjacency = connect_voxels(mask)
     expected = csgraph.laplacian(adjacency.toarray(), normed=True)
     np.testing.assert_allclose(np.eye(25) - normalise(adjacency), expected, atol=1e-6)
-
-
-def test_hash_follows_values_and_shape_but_not_layout():
-    weights = np.random.default_rng(0).random((4, 6), np.float32)
-    assert hash_weights(np.asfortranarray(weights)) == hash_weights(weights.astype(float))
-    assert len({hash_weights(w) for w in (weights, weights[::-1], weights.reshape(6, 4))}) == 3
