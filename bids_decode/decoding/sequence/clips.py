@@ -1,5 +1,6 @@
 """Training clips. Each function takes runs whose values are the network's inputs, and returns a sampler."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,8 +11,8 @@ from bids_decode.decoding.recording import UNSCORED, Recording
 from bids_decode.decoding.sequence.fitting import DrawClips
 
 BATCH_SIZE = 32
-N_SPLICED_FRAMES = 150_000
-N_NOISE_FRAMES = 32_768
+N_SPLICED_FRAMES, MOST_PASSES = 150_000, 20  # blocks are shuffled anew until so many frames are in line
+N_NOISE_FRAMES = 32_768  # in a bank of noise, since drawing it afresh would take a fifth of each step
 
 
 def cut_clips(runs: Sequence[Recording], *, n_frames: int, stride: int, traits: bool = False) -> DrawClips:
@@ -40,7 +41,7 @@ def splice_clips(runs: Sequence[Recording], *, n_frames: int, rng: np.random.Gen
     values, labels = _join(runs, traits=False)
     spacing = labels.max() + 2  # so that no block reaches from one run into the next
     blocks = np.concatenate([bridge_gaps(run) + spacing * index for index, run in enumerate(runs)])
-    n_passes = min(-(-N_SPLICED_FRAMES // len(blocks)), 20)
+    n_passes = min(math.ceil(N_SPLICED_FRAMES / len(blocks)), MOST_PASSES)
     order = np.concatenate([shuffle_blocks(blocks, rng) for _ in range(n_passes)])
 
     def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -70,7 +71,6 @@ def add_noise(
 
     Slow noise does not average out over a block, so it keeps the network from knowing training blocks by heart.
     """
-    # A bank of noise, since drawing it afresh would take a fifth of each step.
     knots = rng.standard_normal((N_NOISE_FRAMES // n_slow_frames, len(slow)), np.float32)
     bank = ndimage.uniform_filter1d(knots.repeat(n_slow_frames, axis=0), n_slow_frames, axis=0, mode="wrap")
     bank = (bank * slow + rng.standard_normal(bank.shape, np.float32) * white).astype(np.float32)

@@ -1,5 +1,6 @@
-"""Linear discriminant analysis, with its shrinkage and its confidence chosen by cross-validation."""
+"""Linear discriminant analysis, with its shrinkage and its temperature chosen by cross-validation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,10 +14,10 @@ from bids_decode.decoding.splits import assign_folds
 ABSENT = -30.0  # log probability of a state that training never saw
 N_FOLDS = 4
 SHRINKAGES = (0.01, 0.1, 0.3, 0.6, 0.9)
-CONFIDENCES = (0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
-MAX_JUDGED_FRAMES = 8000
-DRIFT_RIDGE = 0.5
-DRIFT_CAUTION = 2.0
+BETAS = (0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)  # inverse temperatures, as a discriminant is overconfident
+MAX_JUDGED_FRAMES = 8000  # enough to choose among those
+DRIFT_RIDGE = 0.5  # where time and state cannot be told apart, the states' means get the difference
+DRIFT_WEIGHT = 2.0  # how many times over the drift's variance counts as noise
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,15 @@ def fit_discriminant(runs: Sequence[Recording], n_states: int, *, seed: int, dri
     if len(grams) > 1:
         fits = {k: _solve(total - gram, n_states, drift_degree, SHRINKAGES) for k, gram in grams.items()}
         scores = [run.values[:] @ fits[folds[run.unit]][0] + fits[folds[run.unit]][1] for run in runs]
-        best, confidence = _choose(scores, runs, prior)
-        shrinkage, held_out = SHRINKAGES[best], [confidence * score[best] for score in scores]
+        best, beta = _choose(scores, runs, prior)
+        shrinkage, held_out = SHRINKAGES[best], [beta * score[best] for score in scores]
         (weights,), ((bias,),) = _solve(total, n_states, drift_degree, [shrinkage])
     else:  # nothing can be held out: a rule of thumb, and scores from the fit itself
         n_features = runs[0].values.shape[1]
-        shrinkage, confidence = round(0.1 + 0.8 * n_features / (n_features + counts.sum()), 2), 0.5
+        shrinkage, beta = round(0.1 + 0.8 * n_features / (n_features + counts.sum()), 2), 0.5
         (weights,), ((bias,),) = _solve(total, n_states, drift_degree, [shrinkage])
-        held_out = [confidence * (run.values[:] @ weights + bias) for run in runs]
-    return Discriminant(confidence * weights, confidence * bias, prior, float(shrinkage), held_out)
+        held_out = [beta * (run.values[:] @ weights + bias) for run in runs]
+    return Discriminant(beta * weights, beta * bias, prior, float(shrinkage), held_out)
 
 
 def _gram(run: Recording, n_states: int, degree: int) -> np.ndarray:
@@ -72,7 +73,10 @@ def _gram(run: Recording, n_states: int, degree: int) -> np.ndarray:
 
 
 def _solve(gram: np.ndarray, n_states: int, degree: int, shrinkages: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
-    """(n_shrinkages, n_features, n_states) weights and (n_shrinkages, 1, n_states) biases."""
+    """(n_shrinkages, n_features, n_states) weights and (n_shrinkages, 1, n_states) biases.
+
+    For a shrinkage s, weights = ((1 - s) noise + s sphere)^-1 means', and each bias is -mean . weights / 2.
+    """
     n_terms = n_states + degree
     moments = gram / gram.diagonal()[:n_states].sum()
     ridge = np.diag([1e-9] * n_states + [DRIFT_RIDGE] * degree)
@@ -80,21 +84,20 @@ def _solve(gram: np.ndarray, n_states: int, degree: int, shrinkages: Sequence[fl
         np.linalg.solve(moments[:n_terms, :n_terms] + ridge, moments[:n_terms, n_terms:]), [n_states]
     )
     explained = means.T @ (moments[:n_states, n_terms:] - moments[:n_states, :n_states] @ means / 2)
-    noise = moments[n_terms:, n_terms:] - explained - explained.T + DRIFT_CAUTION * drift.T @ drift
+    noise = moments[n_terms:, n_terms:] - explained - explained.T + DRIFT_WEIGHT * drift.T @ drift
     sphere = np.eye(len(noise)) * max(noise.diagonal().mean(), 1e-3)
     weights = np.stack([linalg.cho_solve(linalg.cho_factor((1 - s) * noise + s * sphere), means.T) for s in shrinkages])
     return weights.astype(np.float32), (means.T * weights / -2).sum(axis=1, keepdims=True).astype(np.float32)
 
 
 def _choose(scores: Sequence[np.ndarray], runs: Sequence[Recording], prior: np.ndarray) -> tuple[int, float]:
-    """The index of the shrinkage, and the factor on its scores, with the lowest held-out cross-entropy."""
+    """The index of the shrinkage, and the inverse temperature, with the lowest held-out cross-entropy."""
     labels = np.concatenate([run.labels for run in runs])
     frames = np.flatnonzero(np.concatenate([run.scored for run in runs]))
-    frames = frames[:: -(-len(frames) // MAX_JUDGED_FRAMES)]
+    frames = frames[:: math.ceil(len(frames) / MAX_JUDGED_FRAMES)]
     judged = np.concatenate(scores, axis=1)[:, frames]
     likelihoods = [
-        special.log_softmax(confidence * judged + prior, axis=2)[:, np.arange(len(frames)), labels[frames]]
-        for confidence in CONFIDENCES
+        special.log_softmax(beta * judged + prior, axis=2)[:, np.arange(len(frames)), labels[frames]] for beta in BETAS
     ]
     row, column = divmod(int(np.mean(likelihoods, axis=2).argmax()), len(SHRINKAGES))
-    return column, CONFIDENCES[row]
+    return column, BETAS[row]

@@ -15,8 +15,7 @@ from bids_decode.decoding.recording import UNSCORED, Recording
 from bids_decode.decoding.sequence.network import Network, apply_network
 from bids_decode.decoding.training import Schedule, train
 
-LAYERS = (1, 2, 3)
-WIDTHS = (32, 64, 128, 256, 512, 1024)
+LAYERS, WIDTHS = (1, 2, 3), (32, 64, 128, 256, 512, 1024)  # the sizes that --search tries
 
 History = list[dict[str, float]]
 Search = list[dict[str, Any]]  # each size that was tried, and its accuracy
@@ -27,7 +26,7 @@ DrawClips = Callable[[np.random.Generator], tuple[np.ndarray, np.ndarray]]
 class Course:
     """What a recipe asks of training.
 
-    shape : arguments of `Network`, with the recipe's own sizes
+    shape : the arguments of `Network` that the recipe decides; the plan gives the cell and the outputs
     draw_clips : gives (batch, n_frames, n_inputs) inputs, and (batch, n_frames) states or traits
     validation : runs whose values are the network's inputs, and whose targets are on the clips' scale
     """
@@ -88,7 +87,7 @@ def _fit_shape(course: Course, shape: dict[str, Any], plan: Plan, start: Network
 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(plan.seed)
-        network = Network(**shape)
+        network = Network(n_outputs=plan.n_states or 1, **shape)
         if start is not None:
             _copy_cells(start, network)
         history = train(

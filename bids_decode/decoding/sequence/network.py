@@ -11,7 +11,8 @@ from torch import nn
 
 from bids_decode.decoding.recording import Recording
 
-FRAMES_IN_A_BATCH = 20_000
+FRAMES_IN_A_BATCH = 20_000  # bounds the memory of a prediction
+FIRST_TAP = 0.3  # the filter starts by passing this share of the present frame's scores, and no other frame's
 
 
 class Network(nn.Module):
@@ -39,7 +40,7 @@ class Network(nn.Module):
         self.cells = kind(n_inputs, hidden_size, n_layers, batch_first=True, bidirectional=bidirectional)
         self.head = nn.Linear(hidden_size * (1 + bidirectional), n_outputs)
         self.n_ahead = n_taps // 2 if bidirectional else 0
-        self.taps = nn.Parameter(0.3 * torch.eye(n_taps)[-1 - self.n_ahead]) if n_taps else None
+        self.taps = nn.Parameter(FIRST_TAP * torch.eye(n_taps)[-1 - self.n_ahead]) if n_taps else None
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         outputs = self.head(self.cells(inputs)[0])

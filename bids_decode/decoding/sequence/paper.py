@@ -1,5 +1,6 @@
 """The recipe of Li and Fan (2019), setting for setting."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,9 +13,9 @@ from bids_decode.decoding.sequence.fitting import Course
 from bids_decode.decoding.sequence.recipe import Recipe, Step
 from bids_decode.decoding.training import Schedule
 
-N_STEPS = 200_000
-CLIP_FRAMES = 40
-CLIP_STRIDE = 20
+SHAPE = {"n_layers": 2, "hidden_size": 128, "bidirectional": False}
+N_STEPS, N_RATES = 200_000, 4  # the learning rate falls tenfold after each quarter
+CLIP_FRAMES, CLIP_STRIDE = 40, 20
 
 
 class PaperRecipe(Recipe):
@@ -25,17 +26,11 @@ class PaperRecipe(Recipe):
             training, validation = self.standardise_targets(training, validation)
         n_steps = plan.sequence.max_steps or N_STEPS
         check_every = max(n_steps // 200, 10)
-        self._decay_after = -(-n_steps // 4)
+        self._decay_after = math.ceil(n_steps / N_RATES)
         # The paper gives no patience. This one always lets the next lower learning rate have its turn.
-        patience = -(-3 * self._decay_after // (2 * check_every))
+        patience = math.ceil(1.5 * self._decay_after / check_every)
         return Course(
-            shape={
-                "n_inputs": training[0].values.shape[1],
-                "n_outputs": plan.n_states or 1,
-                "n_layers": 2,
-                "hidden_size": 128,
-                "bidirectional": False,
-            },
+            shape=SHAPE | {"n_inputs": training[0].values.shape[1]},
             schedule=Schedule(
                 n_steps=n_steps,
                 learning_rate=1e-3,
@@ -49,7 +44,7 @@ class PaperRecipe(Recipe):
         )
 
     def finish(self, validation: Sequence[Recording], outputs: Sequence[np.ndarray], training: str) -> str:
-        shortened = "" if 4 * self._decay_after == N_STEPS else f" (the paper: every {N_STEPS // 4:,})"
+        shortened = "" if N_RATES * self._decay_after == N_STEPS else f" (the paper: every {N_STEPS // N_RATES:,})"
         return (
             f"{training} by the recipe of Li and Fan (2019): clips of {CLIP_FRAMES} frames every {CLIP_STRIDE}, "
             f"batches of {BATCH_SIZE}, and Adam at 0.001, divided by 10 every {self._decay_after:,} steps{shortened}."

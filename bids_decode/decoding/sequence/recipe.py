@@ -1,5 +1,6 @@
 """What the recipes of the recurrent decoder have in common."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,10 +14,10 @@ from bids_decode.decoding.training import Schedule
 
 Step = Callable[[np.ndarray], np.ndarray]
 
-HIDDEN_SIZE = 48
-FEWEST_STEPS = 100
-MOST_STEPS = 1000
-FRAMES_PER_STEP = 30
+SIZE = {"n_layers": 1, "hidden_size": 48}  # small, as the network only corrects a linear model
+FRAMES_PER_STEP = 30  # of the training data, for each step of training
+FEWEST_STEPS, MOST_STEPS = 100, 1000
+N_CHECKS = 10  # of the validation loss, in one fit
 
 
 @dataclass
@@ -74,15 +75,9 @@ def plan_short_course(
     """The default recipes' network and schedule: one small layer, and steps in proportion to the data."""
     n_frames = sum(int(run.usable.sum()) for run in training)
     n_steps = plan.sequence.max_steps or min(max(n_frames // FRAMES_PER_STEP, fewest_steps), MOST_STEPS)
-    shape = {
-        "n_inputs": training[0].values.shape[1],
-        "n_outputs": plan.n_states or 1,
-        "n_layers": 1,
-        "hidden_size": HIDDEN_SIZE,
-        "bidirectional": not plan.causal,
-        "n_taps": n_taps,
-    }
+    n_inputs, check_every = training[0].values.shape[1], math.ceil(n_steps / N_CHECKS)
+    shape = SIZE | {"n_inputs": n_inputs, "bidirectional": not plan.causal, "n_taps": n_taps}
     schedule = Schedule(
-        n_steps=n_steps, learning_rate=0.01, check_every=-(-n_steps // 10), weight_decay=0.1, max_gradient_norm=1.0
+        n_steps=n_steps, learning_rate=0.01, check_every=check_every, weight_decay=0.1, max_gradient_norm=1.0
     )
     return Course(shape=shape, schedule=schedule, draw_clips=draw_clips, validation=validation)

@@ -1,5 +1,6 @@
 """The default recipe for states: linear scores, an LSTM that corrects them, and a chain of durations."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -15,18 +16,17 @@ from bids_decode.decoding.sequence.fitting import Course, DrawClips
 from bids_decode.decoding.sequence.network import group_alike
 from bids_decode.decoding.sequence.recipe import FEWEST_STEPS, Recipe, Step, plan_short_course
 
-DRIFT_DEGREE = 3
+BETA = "pace"  # the name of the chain's inverse temperature in model files
+DRIFT_DEGREE = 3  # a cubic of time follows fatigue, and is too slow to follow blocks
 COMPONENT_GAIN = 0.5  # the scores have a spread of 1
-SCORE_NOISE = 0.1
-COMPONENT_NOISE = 0.25  # white, and as much again that is slow
-SLOW_SECONDS = 14.0
-SPLICED_SECONDS = 72.0
-UNBROKEN_SECONDS = 40.0
-SHORTEST_BLOCK_SECONDS = 10.0
-FILTER_SECONDS = 16.0
-SETTLING_SECONDS = 10.0
-MAX_PACING_RUNS = 32
-N_COUNTED_BATCHES = 50
+SCORE_NOISE = 0.1  # SD of the white noise that training adds to the scores
+COMPONENT_NOISE, SLOW_SECONDS = 0.25, 14.0  # and to the components, with as much again that changes this slowly
+SPLICED_SECONDS, UNBROKEN_SECONDS = 72.0, 40.0  # a clip spans a few blocks, or a few haemodynamic responses
+SHORTEST_BLOCK_SECONDS = 10.0  # anything briefer is an event, whose response overlaps the next
+FILTER_SECONDS = 16.0  # of the network's filter over the scores: about one haemodynamic response
+SETTLING_SECONDS = 10.0  # that the causal cleaner needs at the start of a run
+MAX_TEMPERING_RUNS = 32  # enough to choose among five temperatures
+N_COUNTED_BATCHES = 50  # from which the share of each state in the clips is estimated
 FEWEST_EVENT_STEPS = 300  # undoing overlapping responses takes longer to learn
 # Where everyone shares one order of blocks, validation would reward the network for what it learns of each
 # block's position. So its weight beside the chain is fixed: inside the chain, or after it when causal.
@@ -58,7 +58,7 @@ class StateRecipe(Recipe):
             for run, scores, own in zip(runs, linear.held_out, components, strict=True)
         ]
         self._has_blocks = _has_blocks(self.arrays["blocks"], plan.rest)
-        self.arrays["pace"] = np.array([self._choose_pace(encoded[:: -(-len(runs) // MAX_PACING_RUNS)])])
+        self.arrays[BETA] = np.array([self._choose_beta(encoded[:: math.ceil(len(runs) / MAX_TEMPERING_RUNS)])])
         training, validation = encoded[: len(training)], encoded[len(training) :]
         tr = float(np.median([run.tr for run in runs]))
         n_taps = 2 * round(FILTER_SECONDS / tr / 2) + 1
@@ -74,8 +74,8 @@ class StateRecipe(Recipe):
             mixes, weights = np.eye(3), np.array([0.1, 0.7, 0.2])
             taught = f"clips of {UNBROKEN_SECONDS:g} s in which the states' names were exchanged at random"
         if validation:
-            opinions, labels = self._consult_scored(validation, outputs)
-            weights = blending.fit_weights(opinions @ mixes.T, labels, self.arrays["prior"], weights)
+            evidence, labels = self._gather_scored(validation, outputs)
+            weights = blending.fit_weights(evidence @ mixes.T, labels, self.arrays["prior"], weights)
         self.arrays["blend"] = weights @ mixes
         parts = zip(("that model", "the network", "the linear scores"), self.arrays["blend"], strict=True)
         final = " and ".join(f"{name} by {weight:.2f}" for name, weight in parts if weight)
@@ -92,9 +92,7 @@ class StateRecipe(Recipe):
         return self._join(features @ self.arrays["weights"] + self.arrays["bias"], components, run.usable)
 
     def conclude(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
-        return softmax(
-            self._consult(inputs, outputs, usable, tr) @ self.arrays["blend"] + self.arrays["prior"], axis=-1
-        )
+        return self._blend(self._gather_evidence(inputs, outputs, usable, tr))
 
     def stream(self, step_network: Step, tr: float) -> Callable[[np.ndarray, bool], np.ndarray]:
         arrays, track = self.arrays, durations.track_states(self._chains(tr))
@@ -107,11 +105,13 @@ class StateRecipe(Recipe):
             scores = values @ arrays["weights"] + (own - components) @ through + arrays["bias"]
             inputs = self._join(scores, own, np.array(usable))
             scores, network = self._scores(inputs), step_network(inputs) - arrays["clip_prior"]
-            chained = track(blending.weigh_frames(scores, 0.0, pace=arrays["pace"][0]))
-            opinions = blending.gather_opinions(chained, network, scores, arrays["prior"])
-            return softmax(opinions @ arrays["blend"] + arrays["prior"])
+            chained = track(blending.temper(scores, 0.0, beta=arrays[BETA][0]))
+            return self._blend(blending.stack_evidence(chained, network, scores, arrays["prior"]))
 
         return advance
+
+    def _blend(self, evidence: np.ndarray) -> np.ndarray:
+        return softmax(evidence @ self.arrays["blend"] + self.arrays["prior"], axis=-1)
 
     def _whiten(self, run: Recording) -> tuple[np.ndarray, np.ndarray]:
         """The features with their leading components whitened by the run itself, and those components."""
@@ -123,6 +123,7 @@ class StateRecipe(Recipe):
         return run.values[:] + (own - components) @ self.arrays["loadings"], own
 
     def _join(self, scores: np.ndarray, components: np.ndarray, usable: np.ndarray) -> np.ndarray:
+        """The network's (..., n_states + n_components) inputs. `_scores` takes the scores out again."""
         scores = (scores - scores.mean(axis=-1, keepdims=True)) * (usable[..., None] / self.arrays["score_scale"])
         return np.concatenate([scores, COMPONENT_GAIN * components], axis=-1)
 
@@ -132,31 +133,31 @@ class StateRecipe(Recipe):
     def _chains(self, tr: float) -> list[durations.Chain]:
         return durations.build_chains(self.arrays["blocks"], len(self.arrays["prior"]), tr)
 
-    def _consult(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
+    def _gather_evidence(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
         """(n_runs, n_frames, n_states, 3) log likelihoods by the chain, the network and the linear scores."""
         scores, network = self._scores(inputs), outputs - self.arrays["clip_prior"]
         inside = 0.0 if self.causal else NETWORK_IN_CHAIN * network * usable[..., None]
-        likelihoods = blending.weigh_frames(scores, inside, pace=self.arrays["pace"][0])
+        likelihoods = blending.temper(scores, inside, beta=self.arrays[BETA][0])
         chained = durations.infer_states(self._chains(tr), likelihoods, causal=self.causal)
-        return blending.gather_opinions(chained, network, scores, self.arrays["prior"])
+        return blending.stack_evidence(chained, network, scores, self.arrays["prior"])
 
-    def _consult_scored(self, runs: Sequence[Recording], outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        """The opinions on the scored frames of all runs, and those frames' labels."""
-        opinions, labels = [], []
+    def _gather_scored(self, runs: Sequence[Recording], outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """The log likelihoods of the scored frames of all runs, and those frames' labels."""
+        evidence, labels = [], []
         for batch in group_alike(runs):
             rows = ((runs[i].values[:], outputs[i], runs[i].usable, runs[i].labels) for i in batch)
             inputs, logits, usable, own = map(np.stack, zip(*rows, strict=True))
-            opinions.append(self._consult(inputs, logits, usable, runs[batch[0]].tr)[own != UNSCORED])
+            evidence.append(self._gather_evidence(inputs, logits, usable, runs[batch[0]].tr)[own != UNSCORED])
             labels.append(own[own != UNSCORED])
-        return np.concatenate(opinions), np.concatenate(labels)
+        return np.concatenate(evidence), np.concatenate(labels)
 
-    def _choose_pace(self, runs: Sequence[Recording]) -> float:
+    def _choose_beta(self, runs: Sequence[Recording]) -> float:
         batches = []
         for batch in group_alike(runs):
             scores = np.stack([self._scores(runs[index].values[:]) for index in batch])
             truth = np.stack([indicate(runs[index].labels, scores.shape[-1]) for index in batch])
             batches.append((self._chains(runs[batch[0]].tr), scores, truth))
-        return blending.choose_pace(batches, causal=self.causal)
+        return blending.choose_beta(batches, causal=self.causal)
 
     def _sample(self, runs: Sequence[Recording], tr: float, plan: Plan) -> DrawClips:
         """Clips that hold no order of states. Also notes how common each state is in them."""
@@ -164,16 +165,16 @@ class StateRecipe(Recipe):
         if self.causal:
             runs = [_skip_start(run) for run in runs]
         if self._has_blocks:
-            draw = clips.splice_clips(runs, n_frames=int(np.ceil(SPLICED_SECONDS / tr)), rng=rng)
+            draw = clips.splice_clips(runs, n_frames=math.ceil(SPLICED_SECONDS / tr), rng=rng)
         else:  # the responses to brief events overlap, and splicing would tear them apart
             tasks = np.flatnonzero((prior > ABSENT) & (np.arange(len(prior)) != plan.rest))
-            draw = clips.cut_clips(runs, n_frames=int(np.ceil(UNBROKEN_SECONDS / tr)), stride=1)
+            draw = clips.cut_clips(runs, n_frames=math.ceil(UNBROKEN_SECONDS / tr), stride=1)
             draw = clips.swap_states(draw, tasks, len(prior))
         counts = sum(indicate(draw(rng)[1].ravel(), len(prior)).sum(axis=0) for _ in range(N_COUNTED_BATCHES))
         self.arrays["clip_prior"] = np.where(prior > ABSENT, np.log((counts + 1) / (np.sum(counts) + 1)), 0)
         is_score = np.arange(runs[0].values.shape[1]) < len(prior)
         white, slow = np.where(is_score, SCORE_NOISE, COMPONENT_NOISE), np.where(is_score, 0, COMPONENT_NOISE)
-        return clips.add_noise(draw, white=white, slow=slow, n_slow_frames=int(np.ceil(SLOW_SECONDS / tr)), rng=rng)
+        return clips.add_noise(draw, white=white, slow=slow, n_slow_frames=math.ceil(SLOW_SECONDS / tr), rng=rng)
 
 
 def _has_blocks(blocks: np.ndarray, rest: int | None) -> bool:

@@ -12,12 +12,12 @@ from scipy import linalg
 
 from bids_decode.decoding.recording import Recording
 
-MAX_COMPONENTS = 128
+MAX_COMPONENTS = 128  # a run has too few frames to estimate the covariance of many more
 VARIANCE_FLOOR = 0.2  # of the mean variance: the faintest components are not raised to the level of the rest
 OWN_SHARE = 0.3  # a, for runs of at least FULL_SECONDS; shorter ones get less in proportion
 FULL_SECONDS = 240.0
 PRIOR_SECONDS = 430.0  # of a run's past that weigh as much as the training set, in the causal form
-UPDATE_SECONDS = 14.0
+UPDATE_SECONDS = 14.0  # length of the chunks in which frames join the causal covariance
 
 
 def fit_components(runs: Sequence[Recording]) -> dict[str, np.ndarray]:
@@ -34,12 +34,12 @@ def fit_components(runs: Sequence[Recording]) -> dict[str, np.ndarray]:
     return {"basis": (vectors / scales).astype(np.float32), "loadings": (vectors * scales).T.astype(np.float32)}
 
 
-def whiten_run(components: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
-    """(n_frames, n_components), by the covariance of the whole run."""
+def whiten_run(Z: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
+    """(n_frames, n_components) Z (a C + (1 - a) I)^-1, with C = Z'Z / n_usable from the whole run."""
     n_usable = max(int(usable.sum()), 1)
-    share = OWN_SHARE * min(1, n_usable * tr / FULL_SECONDS)
-    mixed = components.T @ components * (share / n_usable) + (1 - share) * np.eye(components.shape[1])
-    return components @ np.linalg.inv(mixed).astype(np.float32)
+    a = OWN_SHARE * min(1, n_usable * tr / FULL_SECONDS)
+    mixed = Z.T @ Z * (a / n_usable) + (1 - a) * np.eye(Z.shape[1])
+    return Z @ np.linalg.inv(mixed).astype(np.float32)
 
 
 class RunningWhitener:
