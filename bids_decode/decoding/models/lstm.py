@@ -59,11 +59,11 @@ class RecurrentModel(Model):
         recipe = _make_recipe(config, arrays)
         # Sums differ with the number of threads, and the default network is too small to gain from more.
         with _threads(torch.get_num_threads() if config["recipe"] == "paper" else 1):
-            course = recipe.prepare(training, validation, plan)
-            network, history, config["search"] = fit_network(course, plan, None if start is None else start.network)
-            outputs = apply_network(network, course.validation)
+            setup = recipe.prepare(training, validation, plan)
+            network, history, config["search"] = fit_network(setup, plan, None if start is None else start.network)
+            outputs = apply_network(network, setup.validation)
         method = recipe.finish(
-            course.validation, outputs, describe_training(network, history, plan, tuned=start is not None)
+            setup.validation, outputs, describe_training(network, history, plan, tuned=start is not None)
         )
         shuffled = ", with the training frames in random order" * plan.sequence.shuffle_time
         config["summary"] = f"{method} The input was {describe_features(arrays['features'], config)}{shuffled}."
@@ -87,8 +87,8 @@ class RecurrentModel(Model):
         for batch in group_alike(recordings):
             given, runs = recordings[batch[0]], [self._encode(recordings[index]) for index in batch]
             inputs, usable = np.stack([run.values[:] for run in runs]), np.stack([run.usable for run in runs])
-            concluded = self.recipe.conclude(inputs, np.stack(apply_network(self.network, runs)), usable, runs[0].tr)
-            for index, result in zip(batch, concluded.astype(np.float32), strict=True):
+            decoded = self.recipe.decode(inputs, np.stack(apply_network(self.network, runs)), usable, runs[0].tr)
+            for index, result in zip(batch, decoded.astype(np.float32), strict=True):
                 results[index] = resample(result, runs[0].tr, given.tr, n_frames=len(given.usable))
         return [results[index] for index in range(len(recordings))]
 

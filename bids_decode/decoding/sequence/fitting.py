@@ -23,7 +23,7 @@ DrawClips = Callable[[np.random.Generator], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Course:
+class TrainingSetup:
     """What a recipe asks of training.
 
     shape : the arguments of `Network` that the recipe decides; the plan gives the cell and the outputs
@@ -37,25 +37,25 @@ class Course:
     validation: Sequence[Recording]
 
 
-def fit_network(course: Course, plan: Plan, start: Network | None) -> tuple[Network, History, Search]:
+def fit_network(setup: TrainingSetup, plan: Plan, start: Network | None) -> tuple[Network, History, Search]:
     """Train a network of the size that the options, the search or the model to fine-tune gives."""
     options = plan.sequence
     if start is not None:
         kept = {name: start.shape[name] for name in ("cell", "n_layers", "hidden_size")}
-        return *_fit_shape(course, course.shape | kept, plan, start), []
-    layers, widths = (LAYERS, WIDTHS) if options.search else ([course.shape["n_layers"]], [course.shape["hidden_size"]])
+        return *_fit_shape(setup, setup.shape | kept, plan, start), []
+    layers, widths = (LAYERS, WIDTHS) if options.search else ([setup.shape["n_layers"]], [setup.shape["hidden_size"]])
     sizes = product(
         [options.n_layers] if options.n_layers else layers, [options.hidden_size] if options.hidden_size else widths
     )
-    shapes = [course.shape | {"cell": options.cell, "n_layers": n, "hidden_size": width} for n, width in sizes]
+    shapes = [setup.shape | {"cell": options.cell, "n_layers": n, "hidden_size": width} for n, width in sizes]
     if len(shapes) == 1:
-        return *_fit_shape(course, shapes[0], plan, None), []
+        return *_fit_shape(setup, shapes[0], plan, None), []
     plan = replace(plan, checkpoints=None)  # one checkpoint cannot hold several fits
-    fits = (_fit_shape(course, shape, plan, None) for shape in tqdm(shapes, desc="search", leave=False, disable=None))
+    fits = (_fit_shape(setup, shape, plan, None) for shape in tqdm(shapes, desc="search", leave=False, disable=None))
     search: Search = []
 
     def count_errors(fit: tuple[Network, History]) -> float:
-        errors, shape = _validate(fit[0], course.validation, plan, count_errors=True), fit[0].shape
+        errors, shape = _validate(fit[0], setup.validation, plan, count_errors=True), fit[0].shape
         if plan.n_states:
             search.append(
                 {"candidate": f"{shape['n_layers']} x {shape['hidden_size']} cells", "validation_accuracy": 1 - errors}
@@ -80,9 +80,11 @@ def describe_training(network: Network, history: History, plan: Plan, *, tuned: 
     return f"A {name} ({size}) was {verb} for {steps}"
 
 
-def _fit_shape(course: Course, shape: dict[str, Any], plan: Plan, start: Network | None) -> tuple[Network, History]:
+def _fit_shape(
+    setup: TrainingSetup, shape: dict[str, Any], plan: Plan, start: Network | None
+) -> tuple[Network, History]:
     def draw_batch(step: int) -> tuple[torch.Tensor, torch.Tensor]:
-        inputs, targets = course.draw_clips(np.random.default_rng([plan.seed, step]))
+        inputs, targets = setup.draw_clips(np.random.default_rng([plan.seed, step]))
         return torch.from_numpy(inputs), torch.from_numpy(targets)
 
     with torch.random.fork_rng(devices=[]):
@@ -94,8 +96,8 @@ def _fit_shape(course: Course, shape: dict[str, Any], plan: Plan, start: Network
             network.to(plan.device),
             draw_batch=draw_batch,
             loss=_squared_error if plan.n_states is None else _cross_entropy,
-            validate=(lambda: _validate(network, course.validation, plan)) if course.validation else None,
-            schedule=course.schedule,
+            validate=(lambda: _validate(network, setup.validation, plan)) if setup.validation else None,
+            schedule=setup.schedule,
             plan=plan,
         )
     return network, history

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from bids_decode.decoding.plan import Plan
 from bids_decode.decoding.recording import Recording
 from bids_decode.decoding.sequence.clips import BATCH_SIZE, cut_clips
-from bids_decode.decoding.sequence.fitting import Course
+from bids_decode.decoding.sequence.fitting import TrainingSetup
 from bids_decode.decoding.sequence.recipe import Recipe, Step
 from bids_decode.decoding.training import Schedule
 
@@ -21,7 +21,7 @@ CLIP_FRAMES, CLIP_STRIDE = 40, 20
 class PaperRecipe(Recipe):
     """Two forward layers of 128 cells read the signals as they are. For a trait, the head has one output."""
 
-    def prepare(self, training: Sequence[Recording], validation: Sequence[Recording], plan: Plan) -> Course:
+    def prepare(self, training: Sequence[Recording], validation: Sequence[Recording], plan: Plan) -> TrainingSetup:
         if plan.n_states is None:
             training, validation = self.standardise_targets(training, validation)
         n_steps = plan.sequence.max_steps or N_STEPS
@@ -29,7 +29,7 @@ class PaperRecipe(Recipe):
         self._decay_after = math.ceil(n_steps / N_RATES)
         # The paper gives no patience. This one always lets the next lower learning rate have its turn.
         patience = math.ceil(1.5 * self._decay_after / check_every)
-        return Course(
+        return TrainingSetup(
             shape=SHAPE | {"n_inputs": training[0].values.shape[1]},
             schedule=Schedule(
                 n_steps=n_steps,
@@ -53,7 +53,7 @@ class PaperRecipe(Recipe):
     def encode(self, run: Recording) -> np.ndarray:
         return run.values[:]
 
-    def conclude(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
+    def decode(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
         return self.restore_targets(outputs) if "target_scale" in self.arrays else softmax(outputs, axis=-1)
 
     def stream(self, step_network: Step, tr: float) -> Callable[[np.ndarray, bool], np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bids_decode.decoding.plan import Plan
 from bids_decode.decoding.recording import Recording
-from bids_decode.decoding.sequence.fitting import Course, DrawClips
+from bids_decode.decoding.sequence.fitting import DrawClips, TrainingSetup
 from bids_decode.decoding.training import Schedule
 
 Step = Callable[[np.ndarray], np.ndarray]
@@ -31,23 +31,23 @@ class Recipe(ABC):
     causal: bool
 
     @abstractmethod
-    def prepare(self, training: Sequence[Recording], validation: Sequence[Recording], plan: Plan) -> Course:
+    def prepare(self, training: Sequence[Recording], validation: Sequence[Recording], plan: Plan) -> TrainingSetup:
         """Learn what comes before the network."""
 
     @abstractmethod
     def finish(self, validation: Sequence[Recording], outputs: Sequence[np.ndarray], training: str) -> str:
-        """Learn what comes after it, from the course's validation runs; complete the sentence `training`."""
+        """Learn what comes after it, from the setup's validation runs; complete the sentence `training`."""
 
     @abstractmethod
     def encode(self, run: Recording) -> np.ndarray:
         """(n_frames, n_inputs) for the network."""
 
     @abstractmethod
-    def conclude(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
+    def decode(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
         """Probabilities or estimates, from the network's (n_runs, n_frames, ...) inputs and outputs."""
 
     def stream(self, step_network: Step, tr: float) -> Callable[[np.ndarray, bool], np.ndarray]:
-        """`encode`, the network and `conclude`, for one frame after another; only for states."""
+        """`encode`, the network and `decode`, for one frame after another; only for states."""
         raise NotImplementedError
 
     def standardise_targets(
@@ -63,7 +63,7 @@ class Recipe(ABC):
         return mean + sd * outputs
 
 
-def plan_short_course(
+def set_up_training(
     training: Sequence[Recording],
     validation: Sequence[Recording],
     draw_clips: DrawClips,
@@ -71,7 +71,7 @@ def plan_short_course(
     *,
     n_taps: int = 0,
     fewest_steps: int = FEWEST_STEPS,
-) -> Course:
+) -> TrainingSetup:
     """The default recipes' network and schedule: one small layer, and steps in proportion to the data."""
     n_frames = sum(int(run.usable.sum()) for run in training)
     n_steps = plan.sequence.max_steps or min(max(n_frames // FRAMES_PER_STEP, fewest_steps), MOST_STEPS)
@@ -80,4 +80,4 @@ def plan_short_course(
     schedule = Schedule(
         n_steps=n_steps, learning_rate=0.01, check_every=check_every, weight_decay=0.1, max_gradient_norm=1.0
     )
-    return Course(shape=shape, schedule=schedule, draw_clips=draw_clips, validation=validation)
+    return TrainingSetup(shape=shape, schedule=schedule, draw_clips=draw_clips, validation=validation)

@@ -12,9 +12,9 @@ from bids_decode.decoding.recording import UNSCORED, Recording
 from bids_decode.decoding.sequence import blending, clips, durations, whitening
 from bids_decode.decoding.sequence.discriminant import ABSENT, fit_discriminant
 from bids_decode.decoding.sequence.features import indicate
-from bids_decode.decoding.sequence.fitting import Course, DrawClips
+from bids_decode.decoding.sequence.fitting import DrawClips, TrainingSetup
 from bids_decode.decoding.sequence.network import group_alike
-from bids_decode.decoding.sequence.recipe import FEWEST_STEPS, Recipe, Step, plan_short_course
+from bids_decode.decoding.sequence.recipe import FEWEST_STEPS, Recipe, Step, set_up_training
 
 BETA = "pace"  # the name of the chain's inverse temperature in model files
 DRIFT_DEGREE = 3  # a cubic of time follows fatigue, and is too slow to follow blocks
@@ -37,7 +37,7 @@ NETWORK_AFTER_CHAIN = 0.3
 class StateRecipe(Recipe):
     """The network reads each state's linear score, and then the run's whitened components."""
 
-    def prepare(self, training: Sequence[Recording], validation: Sequence[Recording], plan: Plan) -> Course:
+    def prepare(self, training: Sequence[Recording], validation: Sequence[Recording], plan: Plan) -> TrainingSetup:
         assert plan.n_states is not None
         runs = [*training, *validation]
         if "basis" not in self.arrays:
@@ -63,7 +63,7 @@ class StateRecipe(Recipe):
         tr = float(np.median([run.tr for run in runs]))
         n_taps = 2 * round(FILTER_SECONDS / tr / 2) + 1
         draw, fewest = self._sample(training, tr, plan), FEWEST_STEPS if self._has_blocks else FEWEST_EVENT_STEPS
-        return plan_short_course(training, validation, draw, plan, n_taps=n_taps, fewest_steps=fewest)
+        return set_up_training(training, validation, draw, plan, n_taps=n_taps, fewest_steps=fewest)
 
     def finish(self, validation: Sequence[Recording], outputs: Sequence[np.ndarray], training: str) -> str:
         # Rows mix the chain, the network and the linear scores; validation weighs the rows.
@@ -91,7 +91,7 @@ class StateRecipe(Recipe):
         features, components = self._whiten(run)
         return self._join(features @ self.arrays["weights"] + self.arrays["bias"], components, run.usable)
 
-    def conclude(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
+    def decode(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
         return self._blend(self._gather_evidence(inputs, outputs, usable, tr))
 
     def stream(self, step_network: Step, tr: float) -> Callable[[np.ndarray, bool], np.ndarray]:

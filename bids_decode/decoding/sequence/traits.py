@@ -8,8 +8,8 @@ import numpy as np
 from bids_decode.decoding.plan import Plan
 from bids_decode.decoding.recording import Recording
 from bids_decode.decoding.sequence import clips, connectivity
-from bids_decode.decoding.sequence.fitting import Course
-from bids_decode.decoding.sequence.recipe import Recipe, plan_short_course
+from bids_decode.decoding.sequence.fitting import TrainingSetup
+from bids_decode.decoding.sequence.recipe import Recipe, set_up_training
 from bids_decode.decoding.sequence.whitening import fit_components
 
 CLIP_SECONDS = 60.0
@@ -19,7 +19,7 @@ NOISE = 0.5
 class TraitRecipe(Recipe):
     """Both read the training runs' whitened components."""
 
-    def prepare(self, training: Sequence[Recording], validation: Sequence[Recording], plan: Plan) -> Course:
+    def prepare(self, training: Sequence[Recording], validation: Sequence[Recording], plan: Plan) -> TrainingSetup:
         connectivity.refuse_causal(self.causal)
         if "basis" not in self.arrays:
             self.arrays |= fit_components([*training, *validation])
@@ -32,7 +32,7 @@ class TraitRecipe(Recipe):
         draw = clips.cut_clips(training, n_frames=int(np.ceil(CLIP_SECONDS / tr)), stride=1, traits=True)
         sd = np.full(training[0].values.shape[1], NOISE)
         draw = clips.add_noise(draw, white=sd, slow=0 * sd, n_slow_frames=1, rng=np.random.default_rng(plan.seed))
-        return plan_short_course(training, validation, draw, plan)
+        return set_up_training(training, validation, draw, plan)
 
     def finish(self, validation: Sequence[Recording], outputs: Sequence[np.ndarray], training: str) -> str:
         share = 0.0
@@ -49,7 +49,7 @@ class TraitRecipe(Recipe):
     def encode(self, run: Recording) -> np.ndarray:
         return run.values[:] @ self.arrays["basis"]
 
-    def conclude(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
+    def decode(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
         ridge = np.array([connectivity.estimate_trait(self.arrays, *run) for run in zip(inputs, usable, strict=True)])
         share = self.arrays["network_share"]
         return share * self.restore_targets(outputs) + (1 - share) * ridge[:, None, None]
