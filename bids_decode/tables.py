@@ -21,6 +21,9 @@ MISSING = ("", "n/a")
 # How numerical programs write a missing number. As labels these are ordinary text.
 MISSING_NUMBERS = (*MISSING, "na", "nan", "#n/a", "null", "none")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+INFINITE = ("inf", "+inf", "-inf")
+# XCP-D and NiBabies can end every column's name with a hash of their settings.
+HASH = re.compile(r"_hash-[a-zA-Z0-9+]+$")
 MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -42,6 +45,7 @@ class Table:
     lines: list[int]
     separator: str
     gaps: Sequence[int] = ()  # lines before the last row that have separators and nothing else
+    short: Sequence[int] = ()  # lines that end before the last named column
 
     def has(self, name: str) -> bool:
         return simplify(name) in map(simplify, self.columns)
@@ -56,13 +60,20 @@ class Table:
         """A column as finite float64, with NaN where it is missing."""
         return self._numbers(self._locate(name))
 
-    def matrix(self, names: Sequence[str]) -> np.ndarray:
-        """(n_rows, n_names) numbers, of columns named exactly."""
-        indices = [self.columns.index(name) for name in names]
-        try:
-            return np.array(self.rows, dtype=float).reshape(len(self.rows), len(self.columns))[:, indices]
-        except ValueError:
-            return np.column_stack([self._numbers(index) for index in indices])
+    def matrix(self, indices: Sequence[int]) -> np.ndarray:
+        """(n_rows, n_indices) signals, which are not finite where they are missing."""
+        values = np.empty((len(self.rows), len(indices)))
+        for column, index in enumerate(indices):
+            try:
+                values[:, column] = [float(row[index]) for row in self.rows]
+            except ValueError:
+                values[:, column] = self._numbers(index, missing=MISSING_NUMBERS + INFINITE)
+        return values
+
+    def check_complete(self) -> None:
+        """For tables that programs write, which never leave a cell out."""
+        if self.short:
+            raise _cut_off(self.path, self.short[0])
 
     def _locate(self, name: str) -> int:
         exact = [index for index, column in enumerate(self.columns) if column == name]
@@ -72,7 +83,7 @@ class Table:
             raise DataError(f"{self.path} has {len(found) or 'no'} columns named {name!r}; it has {listed}.")
         return found[0]
 
-    def _numbers(self, index: int) -> np.ndarray:
+    def _numbers(self, index: int, missing: Sequence[str] = MISSING_NUMBERS) -> np.ndarray:
         cells = [row[index].strip().replace("\N{MINUS SIGN}", "-") for row in self.rows]
         commas = [cell for cell in cells if "," in cell]
         # Semicolons separate cells where the comma is decimal; elsewhere 1,234 can be read both ways.
@@ -83,7 +94,7 @@ class Table:
         for row, cell in enumerate(cells):
             if NUMBER.fullmatch(number := cell.replace(",", ".")) and abs(value := float(number)) < np.inf:
                 values[row] = value
-            elif cell.lower() not in MISSING_NUMBERS:
+            elif cell.lower() not in missing:
                 raise self._bad_cell(index, row, "is not a number")
         return values
 
@@ -100,23 +111,43 @@ def read_table(path: Path, *, required: Sequence[str] = ()) -> Table:
     if "\0" in text:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     header_line, separator = _find_header(path, text, required)
-    records = (record for record in _split(path, text, separator) if record[0] >= header_line)
-    columns = [tidy(cell) for cell in next(records)[1]]
-    rows, lines, empty = [], [], []
-    for line, cells in records:
-        if cells and cells[-1].endswith("\n"):
+    (_, header), *records = (record for record in _split(path, text, separator) if record[0] >= header_line)
+    filled = [(line, cells) for line, cells in records if any(map(str.strip, cells))]
+    columns = [HASH.sub("", tidy(cell)) for cell in header]
+    if _has_row_names([cells for _, cells in filled], len(columns), is_quoted='\n"' in text):
+        columns.insert(0, "")
+    for line, cells in filled:
+        if cells[-1].endswith("\n"):
             raise DataError(f"{path}, line {line}: a quote is not closed. Each row must be on one line.")
         if any(cell.strip() for cell in cells[len(columns) :]):
             raise DataError(
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(columns)}. "
                 "Separate cells with tabs, and write decimals with a point."
             )
-        if any(map(str.strip, cells)):
-            rows.append(cells[: len(columns)] + [""] * (len(columns) - len(cells)))
-            lines.append(line)
-        elif len(cells) > 1:
-            empty.append(line)
-    return Table(path, columns, rows, lines, separator, [line for line in empty if lines and line < lines[-1]])
+    rows = [cells[: len(columns)] + [""] * (len(columns) - len(cells)) for _, cells in filled]
+    lines = [line for line, _ in filled]
+    short = [line for line, cells in filled if any(columns[len(cells) :])]
+    # People leave out a row's last cells too, but then rarely in the last row alone and with no line end.
+    if len(lines) > 1 and short == [text.count("\n") + 1]:
+        raise _cut_off(path, short[0])
+    empty = (line for line, cells in records if len(cells) > 1 and not any(map(str.strip, cells)))
+    return Table(path, columns, rows, lines, separator, [line for line in empty if lines and line < lines[-1]], short)
+
+
+def _has_row_names(rows: list[list[str]], n_columns: int, *, is_quoted: bool) -> bool:
+    """R's write.table starts each row with its name, by default its number in quotes, and heads that with nothing."""
+    if {len(row) for row in rows} != {n_columns + 1} or not any(row[-1].strip() for row in rows):
+        return False
+    names = [row[0] for row in rows]
+    is_counting = len(names) > 1 and names == list(map(str, range(1, len(names) + 1)))
+    return is_counting or (is_quoted and len(set(names)) == len(names))
+
+
+def _cut_off(path: Path, line: int) -> DataError:
+    return DataError(
+        f"{path}, line {line}: the row ends before the last column, as if the file were cut off. "
+        "Copy it again, or write n/a in each cell that has no value."
+    )
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -139,7 +170,7 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, s
     candidates = []
     for separator in SEPARATORS:
         start = list(islice(_split(path, text, separator), MAX_TITLE_LINES))
-        filled = [(line, {simplify(cell) for cell in cells} - {""}, cells) for line, cells in start]
+        filled = [(line, {simplify(HASH.sub("", cell)) for cell in cells} - {""}, cells) for line, cells in start]
         if wanted:
             candidates += [(len(cells), line, separator) for line, names, cells in filled if wanted <= names][:1]
         elif widths := [sum(bool(cell.strip()) for cell in cells) for _, cells in start]:

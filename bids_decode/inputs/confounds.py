@@ -52,8 +52,13 @@ def no_confounds(n_frames: int) -> Confounds:
     return Confounds(nothing, np.full(n_frames, np.nan), np.zeros(n_frames, bool), nothing)
 
 
-def read_confounds(path: Path, strategy: str, *, n_frames: int) -> Confounds:
+def read_confounds(path: Path, strategy: str, *, n_frames: int, stored: np.ndarray | None = None) -> Confounds:
+    """The table has a row for each of the `n_frames` acquired, or only for those that are `stored` in the image."""
     table = _read_hcp(path) if path.suffix == ".txt" else read_table(path)
+    table.check_complete()
+    rows = np.arange(n_frames)
+    if stored is not None and len(table.rows) == stored.sum():
+        n_frames, rows = len(table.rows), np.maximum(stored.cumsum() - 1, 0)  # cut frames are masked anyway
     if len(table.rows) != n_frames:
         raise DataError(
             f"{path} has {len(table.rows)} rows, but its image has {n_frames} frames. "
@@ -65,7 +70,7 @@ def read_confounds(path: Path, strategy: str, *, n_frames: int) -> Confounds:
         raise DataError(f"{path}, line {line}: a confound that --denoise {strategy} needs is missing.")
     non_steady = _read_columns(table, _numbered(table, "non_steady_state_outlier")) > 0
     motion = _read_columns(table, _motion_names(table) if all(map(table.has, _motion_names(table))) else [])
-    return Confounds(regressors, _read_displacement(table), non_steady.sum(axis=1) > 0, motion)
+    return Confounds(regressors[rows], _read_displacement(table)[rows], non_steady[rows].sum(axis=1) > 0, motion[rows])
 
 
 def _read_hcp(path: Path) -> Table:

@@ -1,18 +1,18 @@
 """Finding the raw and the preprocessed half of a study."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from bids_decode.errors import MissingInputError, NotBidsError, UsageError
-from bids_decode.files import read_json
+from bids_decode.errors import MissingInputError, NotBidsError, UsageError, UserError
 from bids_decode.inputs import hcp
 from bids_decode.inputs.names import File, list_files
 from bids_decode.settings.study import Selection
+from bids_decode.upstream import generated_by, read_description
 
 MAX_NESTING = 3
 IMAGE_EXTENSIONS = (".nii", ".nii.gz", ".dtseries.nii", ".func.gii")
@@ -44,18 +44,28 @@ class Datasets:
                     return re.sub(r"\.v\d[\d.]*$", "", found[0].lower())
         return None
 
+    def find_sources(self) -> list[Path]:
+        """The fMRIPrep datasets that the preprocessed one links to or, failing that, that lie near it."""
+        near = [
+            self.preprocessed / "sourcedata",
+            self.preprocessed.parent,
+            *([self.raw / "derivatives"] if self.raw else []),
+        ]
+        neighbours = (path.parent for folder in near for path in sorted(folder.glob("*/dataset_description.json")))
+        return list(filter(_is_fmriprep, _list_links(self.preprocessed))) or list(filter(_is_fmriprep, neighbours))
 
-def read_description(root: Path) -> dict[str, Any]:
-    path = root / "dataset_description.json"
-    return read_json(path) if os.path.lexists(path) else {}
+
+def _is_fmriprep(root: Path) -> bool:
+    with contextlib.suppress(UserError):  # a neighbour's faults are not this study's
+        return generated_by(root).lower().startswith(("fmriprep", "nibabies"))
+    return False
 
 
-def generated_by(root: Path) -> str:
-    """The name of the pipeline that wrote a dataset; empty for a raw one."""
-    description = read_description(root)
-    entry = description.get("GeneratedBy") or description.get("PipelineDescription")
-    entry = entry[0] if isinstance(entry, list) else entry
-    return str(entry.get("Name", "")) if isinstance(entry, dict) else ""
+def _list_links(root: Path) -> list[Path]:
+    """The local folders among a dataset's links."""
+    links = read_description(root).get("DatasetLinks")
+    paths = (str(link).removeprefix("file://") for link in (links.values() if isinstance(links, dict) else ()))
+    return [(root / path).resolve() for path in paths if "://" not in path]
 
 
 def list_participants(root: Path) -> list[str]:
@@ -65,7 +75,9 @@ def list_participants(root: Path) -> list[str]:
 
 def list_func_folders(root: Path, participant: str) -> list[Path]:
     home = root / f"sub-{participant}"
-    return [folder for folder in [home / "func", *sorted(home.glob("ses-*/func"))] if folder.is_dir()]
+    folders = [folder for folder in [home / "func", *sorted(home.glob("ses-*/func"))] if folder.is_dir()]
+    # Some pipelines give each task's tables a folder of their own.
+    return folders + [inner for folder in folders for inner in sorted(folder.glob("task-*/"))]
 
 
 def list_anatomical_sessions(root: Path, participant: str) -> set[str]:
@@ -80,7 +92,7 @@ def is_preprocessed(file: File) -> bool:
         return False
     if file.suffix == "timeseries" and file.extension in (".tsv", ".ptseries.nii"):
         return "seg" in file.entities or "atlas" in file.entities
-    derived = "space" in file.entities or "desc" in file.entities
+    derived = bool(file.entities.keys() & {"space", "desc", "setting"})
     return file.suffix == "bold" and file.extension in IMAGE_EXTENSIONS and derived
 
 
@@ -90,7 +102,7 @@ def find_datasets(bids_dir: Path, selection: Selection) -> Datasets:
             raise MissingInputError(f"{name} {folder} is not a readable folder. In a container, is it mounted?")
     bids_dir = bids_dir.resolve()
     given = selection.derivatives.resolve() if selection.derivatives else None
-    if hcp.list_participants(given or bids_dir):
+    if hcp.find_homes(given or bids_dir):
         return Datasets(given or bids_dir, None, is_hcp=True)
     searched = [given] if given else [bids_dir, bids_dir / "derivatives"]
     found = next(filter(None, (list(_search(folder, MAX_NESTING)) for folder in searched)), [])
@@ -125,11 +137,8 @@ def _holds_preprocessed(root: Path, participants: list[str]) -> bool:
 
 def _guess_raw(bids_dir: Path, preprocessed: Path) -> Iterator[Path]:
     yield from (bids_dir, preprocessed / "sourcedata/raw", preprocessed / "sourcedata", *_list_owners(preprocessed))
-    links = read_description(preprocessed).get("DatasetLinks")
-    for link in links.values() if isinstance(links, dict) else ():
-        if isinstance(link, str) and "://" not in link.removeprefix("file://"):
-            linked = (preprocessed / link.removeprefix("file://")).resolve()
-            yield from (linked, linked / "sourcedata/raw", *_list_owners(linked))
+    for linked in _list_links(preprocessed):
+        yield from (linked, linked / "sourcedata/raw", *_list_owners(linked))
 
 
 def _list_owners(folder: Path) -> list[Path]:
@@ -150,6 +159,11 @@ def _is_raw(folder: Path) -> bool:
 
 def _explain_absence(folder: Path) -> Exception:
     homes = [home for depth in range(MAX_NESTING + 1) for home in islice(folder.glob("*/" * depth + "sub-*/"), 5)]
+    if not homes and any(any(folder.glob(pattern)) for pattern in hcp.TRACES):
+        return MissingInputError(
+            f"{folder} is in the HCP's layout, but has no <id>/{hcp.RESULTS}. "
+            "Name the folder above the participants' own, and download their preprocessed fMRI packages."
+        )
     if not homes and not (folder / "dataset_description.json").exists():
         return NotBidsError(f"{folder} is not a BIDS dataset: it has no dataset_description.json or sub-* folder.")
     if generated_by(folder) == "bids_decode":

@@ -11,7 +11,7 @@ from bids_decode.spaces.formats import format_of
 
 UNALIGNED = (
     *("native", "T1w", "T2w", "anat", "func", "boldref", "individual", "orig", "fsnative"),
-    *("scanner", "run", "session", "subject"),
+    *("scanner", "run", "session", "subject", "bold"),
 )
 # Volumes come first because they need no mesh, and so no download.
 FORMAT_ORDER = ("volume", "cifti", "gifti", "parcels")

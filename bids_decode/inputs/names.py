@@ -9,6 +9,8 @@ from typing import Any
 
 from bids.layout import Config, Entity, parse_file_entities
 
+# Entities outside BIDS by which pipelines tell apart their ways to process one run.
+VARIANT_KEYS = ("hash", "setting", "feature", "reg", "filt")
 # pybids' name of each entity, and its key in a file name, in the order that BIDS writes them.
 KEYS = {
     "subject": "sub",
@@ -31,6 +33,7 @@ KEYS = {
     "den": "den",
     "stat": "stat",
     "desc": "desc",
+    **{key: key for key in VARIANT_KEYS},
 }
 RUN_KEYS = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "chunk")
 WANTED = re.compile(r"_?(bold|mask|events|timeseries|regressors|outliers)\.(json|tsv|[\w.]*[ng]ii|nii\.gz)$")
@@ -75,7 +78,7 @@ def identify_run(entities: dict[str, str]) -> tuple[str, ...]:
 @cache
 def _patterns() -> list[Entity]:
     known = Config.load("bids").entities | Config.load("derivatives").entities
-    added = {name: Entity(name, rf"_{name}-([a-zA-Z0-9+]+)") for name in ("cohort", "stat")}
+    added = {name: Entity(name, rf"_{name}-([a-zA-Z0-9+]+)") for name in ("cohort", "stat", *VARIANT_KEYS)}
     return [(known | added)[name] for name in [*KEYS, "suffix", "extension"]]
 
 

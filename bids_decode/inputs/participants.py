@@ -2,14 +2,19 @@
 
 import contextlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from decimal import Decimal
+from typing import TypeVar
 
 import numpy as np
 
 from bids_decode.errors import DataError, MissingInputError, UserError
 from bids_decode.inputs.datasets import Datasets
-from bids_decode.tables import Table, read_table
+from bids_decode.tables import NUMBER, Table, read_table
+
+Value = TypeVar("Value")
 
 
 def _read(datasets: Datasets) -> tuple[Table, list[str]]:
@@ -18,13 +23,7 @@ def _read(datasets: Datasets) -> tuple[Table, list[str]]:
     if path is None:
         raise MissingInputError(f"{paths[0]} is missing, so there is no column to read.")
     table = read_table(path, required=["participant_id"])
-    labels = [(label or "").removeprefix("sub-") for label in table.text("participant_id")]
-    seen = set()
-    for line, label in zip(table.lines, labels, strict=True):
-        if label in seen:
-            raise DataError(f"{path}, line {line}: participant {label!r} is listed a second time.")
-        seen.add(label)
-    return table, labels
+    return table, [(label or "").removeprefix("sub-") for label in table.text("participant_id")]
 
 
 def _read_for(datasets: Datasets, people: Sequence[str]) -> tuple[Table, list[str]]:
@@ -38,10 +37,33 @@ def _read_for(datasets: Datasets, people: Sequence[str]) -> tuple[Table, list[st
 
 
 def read_groups(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, str | None]:
-    """Each person's group. Spellings that differ in case or spacing are one group, which can never leak."""
+    """Each person's group. Spellings that may mean the same are one group, which can never leak."""
     table, labels = _read_for(datasets, people)
-    groups = (group and "".join(group.split()).casefold() for group in table.text(column))
-    return dict(zip(labels, groups, strict=True))
+    spellings = [group and "".join(group.split()).casefold() for group in table.text(column)]
+    names = {_normalise(spelling): spelling for spelling in sorted(filter(None, spellings), reverse=True)}
+    groups = [spelling and names[_normalise(spelling)] for spelling in spellings]
+    return dict.fromkeys(labels) | _one_each(table, column, labels, groups, people)
+
+
+def _normalise(group: str) -> Decimal | str:
+    """Without the ways in which a spreadsheet or a typist changes a name: 7.0 is 07, and f-2 is f_02."""
+    if NUMBER.fullmatch(number := group.replace(",", ".")):
+        return Decimal(number)
+    return re.sub(r"[_.-]", "", re.sub(r"0*(\d+)", r"<\1>", group))
+
+
+def _one_each(
+    table: Table, column: str, labels: list[str], values: Sequence[Value | None], people: Sequence[str]
+) -> dict[str, Value]:
+    """A person may have a row for each session. The values of `people` must then agree, where they are given."""
+    found: dict[str, Value] = {}
+    for line, label, value in zip(table.lines, labels, values, strict=True):
+        if label and value is not None and found.setdefault(label, value) != value and label in people:
+            raise DataError(
+                f"{table.path}, line {line}: sub-{label} has {column} {value!r} here and {found[label]!r} in an "
+                "earlier row, but one value is needed for each person. Add a column that has one, and name that."
+            )
+    return found
 
 
 def find_relatives(datasets: Datasets, column: str) -> dict[str, list[str]]:
@@ -59,7 +81,7 @@ def find_relatives(datasets: Datasets, column: str) -> dict[str, list[str]]:
 def read_trait(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, float]:
     """The trait of each person who has a value."""
     table, labels = _read_for(datasets, people)
-    return _known(labels, table.numbers(column))
+    return _read_numbers(table, column, labels, people)
 
 
 def read_all_traits(datasets: Datasets) -> dict[str, dict[str, float]]:
@@ -71,8 +93,8 @@ def read_all_traits(datasets: Datasets) -> dict[str, dict[str, float]]:
     traits = {}
     for column in table.columns:
         if column and "participant" not in column.lower():
-            with contextlib.suppress(DataError):  # a column of text
-                traits[column] = _known(labels, table.numbers(column))
+            with contextlib.suppress(DataError):  # a column of text, or one that changes between sessions
+                traits[column] = _read_numbers(table, column, labels, labels)
     return traits
 
 
@@ -85,5 +107,6 @@ def find_fault(datasets: Datasets) -> DataError | None:
     return None
 
 
-def _known(labels: list[str], values: np.ndarray) -> dict[str, float]:
-    return {label: value for label, value in zip(labels, values.tolist(), strict=True) if not np.isnan(value)}
+def _read_numbers(table: Table, column: str, labels: list[str], people: Sequence[str]) -> dict[str, float]:
+    values = [None if np.isnan(value) else value for value in table.numbers(column).tolist()]
+    return _one_each(table, column, labels, values, people)

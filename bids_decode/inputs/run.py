@@ -1,7 +1,11 @@
 """One acquisition and the files that belong to it."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+from bids_decode.spaces.formats import format_of
+from bids_decode.upstream import GENERIC, Pipeline
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,8 +16,8 @@ class Run:
     space : entities that say where the data lie: space, cohort, res, den, seg
     bold : an image or a parcel table, or the left and right GIFTI files
     events : an events table, or the HCP's EV files; empty where there is none
-    is_postprocessed : denoised by a pipeline such as XCP-D, which may have cut frames out
     sidecars : JSON files of the preprocessed data, the nearest last
+    source_sidecars : those of the fMRIPrep images from which the data may have been made
     """
 
     entities: dict[str, str]
@@ -25,10 +29,19 @@ class Run:
     events: tuple[Path, ...] = ()
     sidecars: tuple[Path, ...] = ()
     raw_sidecars: tuple[Path, ...] = ()
+    source_sidecars: tuple[Path, ...] = ()
     raw_bold: Path | None = None
     outliers: Path | None = None
-    is_postprocessed: bool = False
-    has_true_header: bool = False
+    pipeline: Pipeline = GENERIC
+
+    @property
+    def is_table(self) -> bool:
+        return format_of(self.bold[0]) == "parcels"
+
+    @property
+    def is_postprocessed(self) -> bool:
+        """Denoised already, by a pipeline that may have cut frames out."""
+        return self.is_table or bool(re.search(self.pipeline.denoised, self.bold[0].name))
 
     @property
     def name(self) -> str:

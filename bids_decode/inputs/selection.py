@@ -1,14 +1,16 @@
 """Choosing runs: participants, sessions, tasks and filter files."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from bids_decode.errors import NothingMatchedError, UsageError
+from bids_decode.errors import MissingInputError, NothingMatchedError, UsageError
 from bids_decode.files import read_json
+from bids_decode.inputs import hcp
 from bids_decode.inputs.datasets import list_participants
 from bids_decode.inputs.flavours import Preference, choose_flavour, describe_space, keep_one_copy
 from bids_decode.inputs.names import KEYS, RUN_KEYS, identify_run, same
@@ -43,6 +45,12 @@ def choose_participants(index: Index, labels: Sequence[str]) -> list[str]:
 def choose_runs(index: Index, participants: Sequence[str], selection: Selection, *, preference: Preference) -> Chosen:
     """The task and rest runs of `participants`, one copy of each, all in one space."""
     copies = [run for participant in participants for run in index.list_runs(participant)]
+    if index.datasets.is_hcp and not copies:
+        raise MissingInputError(
+            f"No run in {index.datasets.preprocessed}/<id>/{hcp.RESULTS}. Needed are folders such as tfMRI_WM_LR, "
+            "each with <run>.nii.gz or <run>_Atlas[_MSMAll][_hp0_clean...].dtseries.nii. "
+            "Runs joined end to end are not read."
+        )
     labels = _read_labels(index, copies, selection, preference)
     copies = [replace(run, is_rest=False) if run.task in labels.get("task", ()) else run for run in copies]
     training = read_filter(selection.bids_filter_file)
@@ -129,13 +137,23 @@ def _never_preprocessed(index: Index, participants: Sequence[str], copies: list[
     if index.datasets.raw and len(participants) == len(index.participants):
         participants = list_participants(index.datasets.raw)  # with those on whom preprocessing failed
     known = {identify_run(run.entities) for run in copies}
+    used = {path for run in copies for path in (run.raw_bold, *run.events)}
     wanted = {key: value for key, value in wanted.items() if key in RUN_KEYS}
-    return {
-        file.path.name.partition("_bold.")[0]: "it has no preprocessed image"
-        for participant in participants
-        for file in index.list_acquired(participant)
-        if identify_run(file.entities) not in known and _matches(file.entities, wanted)
-    }
+    names, by_person = [], defaultdict(list)
+    for run in copies:
+        by_person[run.participant].append(run)
+    for participant in participants:
+        files, own = index.list_acquired(participant), by_person[participant]
+        known |= {identify_run(file.entities) for file in files if file.path in used}
+        if not files and participant not in index.participants:
+            names.append(f"sub-{participant}")
+        for file in files:
+            # Events that several runs inherit are no run themselves.
+            is_shared = file.suffix == "events" and any(file.applies_to(run.entities) for run in own)
+            if identify_run(file.entities) not in known and not is_shared and _matches(file.entities, wanted):
+                known.add(identify_run(file.entities))
+                names.append(file.path.name.rpartition("_")[0])
+    return dict.fromkeys(names, "it has no preprocessed image")
 
 
 def _split_commas(labels: Iterable[str]) -> list[str]:

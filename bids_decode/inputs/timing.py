@@ -1,22 +1,22 @@
-"""When each stored frame was acquired."""
+"""When each stored frame was acquired, and how it was filtered in time."""
 
 import math
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bids_decode.errors import DataError
-from bids_decode.files import read_json, read_text
+from bids_decode.errors import DataError, UserError
+from bids_decode.files import read_json
+from bids_decode.inputs.cuts import count_first_frames, list_frames
 from bids_decode.inputs.run import Run
-from bids_decode.limits import MAX_FRAMES, MAX_JSON_BYTES, MAX_TR
-from bids_decode.spaces.formats import read_header
+from bids_decode.limits import MAX_TR
 from bids_decode.spaces.header import Header
-from bids_decode.tables import read_table
+from bids_decode.upstream import GENERIC, Metadata
 
 MIN_TR = 0.05
+MOST_JITTER = 0.05  # of the TR: far less than the differences between one volume's slices
 
 
 @dataclass(frozen=True)
@@ -36,100 +36,76 @@ class Timing:
 
 def read_timing(run: Run, header: Header, *, dummy_scans: int | None) -> Timing:
     metadata = _merge(run.sidecars)
-    if "SamplingFrequency" in metadata and isinstance(rate := metadata["SamplingFrequency"], float | int) and rate:
-        metadata.setdefault("RepetitionTime", round(1 / rate, 6))
-    if "RepetitionTime" not in metadata:
-        metadata["RepetitionTime"] = _merge(run.raw_sidecars).get("RepetitionTime")
-    if metadata["RepetitionTime"] is None and run.has_true_header:
-        metadata["RepetitionTime"] = header.tr
-    if metadata["RepetitionTime"] is None:
-        raise DataError(
-            f"No JSON sidecar of {run.bold[0]} gives its RepetitionTime, and image headers are too often wrong. "
-            "Add it, or name the raw dataset with --raw."
-        )
-    tr = _seconds(run, metadata, "RepetitionTime", MIN_TR, MAX_TR)
-    start = _seconds(run, {"StartTime": 0} | metadata, "StartTime", -3600, 3600)
-    if run.is_postprocessed:
-        timing = Timing(tr, start, *_place_rows(run, metadata, header.n_frames, dummy_scans))
-        timing.censored[np.flatnonzero(timing.stored)[list(header.blank)]] = True
-        return timing
-    return Timing(tr, start, np.ones(header.n_frames, bool), np.zeros(header.n_frames, bool))
+    tr, first_volume = _read_tr(run, header, metadata)
+    start = _seconds(run, "StartTime", metadata["StartTime"] if "StartTime" in metadata else _inherit_start(run))
+    stored, censored = list_frames(run, header, metadata)
+    n_cut = count_first_frames(run, metadata, len(stored), tr=tr, start=start, dummy_scans=dummy_scans)
+    note = None
+    if n_cut is None and run.pipeline != GENERIC:
+        note = "no raw image or log says whether first frames were cut, so none is assumed (see --dummy-scans)"
+    return Timing(tr, first_volume + start, np.pad(stored, (n_cut or 0, 0)), np.pad(censored, (n_cut or 0, 0)), note)
 
 
 def read_passband(run: Run) -> tuple[float | None, float | None]:
     """The high-pass and the low-pass cut-off, in Hz, with which the run's pipeline has filtered it."""
-    found = _merge(run.sidecars).get("SoftwareFilters", {}).get("Bandpass filter", {})
-    return found.get("High-pass cutoff (Hz)"), found.get("Low-pass cutoff (Hz)")
+    # Pipelines write 0, or a frequency that no scanner samples, for a side that is left open.
+    high_pass, low_pass = (
+        float(cutoff) if isinstance(cutoff, float | int) and 0 < cutoff < 1 / (2 * MIN_TR) else None
+        for cutoff in run.pipeline.read_passband(_merge(run.sidecars), run.space)
+    )
+    return high_pass, low_pass
 
 
-def _merge(sidecars: tuple[Path, ...]) -> dict[str, Any]:
+def _merge(sidecars: tuple[Path, ...]) -> Metadata:
     return {key: value for path in sidecars for key, value in read_json(path).items()}
 
 
-def _seconds(run: Run, metadata: dict[str, Any], key: str, least: float, most: float) -> float:
+def _read_tr(run: Run, header: Header, metadata: Metadata) -> tuple[float, float]:
+    """The TR, and the time of the first volume."""
+    if isinstance(rate := metadata.get("SamplingFrequency"), float | int) and rate:
+        metadata = {"RepetitionTime": round(1 / rate, 6)} | metadata
     try:
-        value = float(str(metadata[key]))
+        metadata = _merge(run.raw_sidecars) | metadata
+    except UserError:
+        if "RepetitionTime" not in metadata:  # otherwise the raw sidecar is not needed
+            raise
+    tr, first = metadata.get("RepetitionTime", header.tr if run.pipeline.has_true_header else None), 0.0
+    if isinstance(listed := metadata.get("VolumeTiming"), list) and len(listed) > 1:
+        times = np.array([_seconds(run, "VolumeTiming", time, most=math.inf) for time in listed])
+        steps, first = np.diff(times), float(times[0])
+        tr = round(float(steps.mean()), 6)
+        if np.abs(times - np.linspace(first, times[-1], len(times))).max() > MOST_JITTER * tr:
+            raise DataError(
+                f"{run.bold[0]} is a sparse or clustered acquisition: its VolumeTiming puts volumes from "
+                f"{steps.min():g} to {steps.max():g} s apart. Only evenly spaced volumes can be decoded, "
+                "so leave this task out with --task."
+            )
+    if tr is None:
+        raise DataError(
+            f"No JSON sidecar of {run.bold[0]} gives its RepetitionTime, and image headers are too often wrong. "
+            "Add it, or name the raw dataset with --raw."
+        )
+    return _seconds(run, "RepetitionTime", tr, MIN_TR, MAX_TR), first
+
+
+def _inherit_start(run: Run) -> float:
+    """Slice timing correction moves every frame, and pipelines that go on from fMRIPrep may not repeat by how much."""
+    starts = {_seconds(run, "StartTime", read_json(path).get("StartTime", 0)): path for path in run.source_sidecars}
+    if len(starts) > 1:
+        raise DataError(
+            f"{run.bold[0]} has no StartTime, and its possible sources differ: "
+            f"{', '.join(f'{start:g} in {path}' for start, path in starts.items())}. Add the right one to its sidecar."
+        )
+    return next(iter(starts), 0.0)
+
+
+def _seconds(run: Run, key: str, written: Any, least: float = -3600, most: float = 3600) -> float:
+    try:
+        value = float(str(written))
     except ValueError:
         value = math.nan
     if not least <= value <= most:
         raise DataError(
-            f"The sidecar of {run.bold[0]} gives {key} {metadata[key]!r}; "
-            f"it must be in seconds, from {least:g} to {most:g}."
+            f"The sidecar of {run.bold[0]} gives {key} {written!r}; it must be in seconds, from {least:g} to {most:g}."
         )
     return value
-
-
-def _place_rows(
-    run: Run, metadata: dict[str, Any], n_rows: int, dummy_scans: int | None
-) -> tuple[np.ndarray, np.ndarray, str | None]:
-    """XCP-D and giga_connectome cut frames out of their files, so a row's number is not its time."""
-    if metadata.get("NumberOfVolumesDiscardedByMotionScrubbing"):
-        raise DataError(
-            f"{run.bold[0]} was scrubbed, and nothing says which frames are gone, so its rows cannot be timed. "
-            "Extract it again without scrubbing."
-        )
-    censored = np.zeros(n_rows, bool)
-    if run.outliers:
-        table = read_table(run.outliers, required=["framewise_displacement"])
-        # Where XCP-D censors for several reasons, `denoising` is their union.
-        censored = table.numbers("denoising" if table.has("denoising") else "framewise_displacement") > 0
-        if n_rows not in (len(censored), (~censored).sum()):
-            raise DataError(
-                f"{run.bold[0]} has {n_rows} rows, but {run.outliers} lists {len(censored)} frames, "
-                f"of which {(~censored).sum()} are kept."
-            )
-    stored = np.ones(n_rows, bool) if n_rows == len(censored) else ~censored
-    n_cut = _count_cut_frames(run, metadata, len(censored), dummy_scans)
-    note = None
-    if n_cut is None and (run.outliers or "SamplingFrequency" in metadata):
-        note = "no raw image or log says whether first frames were cut, so none is assumed (see --dummy-scans)"
-    return np.pad(stored, (n_cut or 0, 0)), np.pad(censored, (n_cut or 0, 0)), note
-
-
-def _count_cut_frames(run: Run, metadata: dict[str, Any], n_listed: int, dummy_scans: int | None) -> int | None:
-    n_cut = metadata.get("NumberOfVolumesDiscardedByNonsteadyStatesDetector", dummy_scans)
-    if n_cut is not None and not (isinstance(n_cut, int) and 0 <= n_cut <= MAX_FRAMES):
-        raise DataError(f"{n_cut!r} cannot be the number of frames cut from {run.bold[0]}.")
-    if run.raw_bold and run.raw_bold.exists():
-        n_acquired = read_header((run.raw_bold,), whole=False).n_frames
-        # With a list of outliers, only the first frames can be unaccounted for.
-        expected = n_acquired - n_listed if run.outliers and n_cut is None else n_cut or 0
-        if expected < 0 or expected + n_listed != n_acquired:
-            raise DataError(
-                f"{run.bold[0]} accounts for {n_listed + max(expected, 0)} frames, but {run.raw_bold} has "
-                f"{n_acquired}. If first frames were cut out, give their number with --dummy-scans."
-            )
-        return expected
-    return _read_xcpd_log(run) if n_cut is None and run.outliers else n_cut
-
-
-def _read_xcpd_log(run: Run) -> int | None:
-    home = next(folder for folder in run.bold[0].parents if folder.name == f"sub-{run.participant}")
-    logs = sorted(home.glob("log/*/xcp_d.toml"))
-    found = logs and re.search(r"^dummy_scans *= *\W?(\w+)", read_text(logs[-1], max_bytes=MAX_JSON_BYTES), re.M)
-    if found and not found[1].isdecimal():
-        raise DataError(
-            f"XCP-D cut an unrecorded number of first frames from {run.bold[0]}. "
-            "Download the raw image, whose length tells, or give the number with --dummy-scans."
-        )
-    return int(found[1]) if found else None

@@ -15,6 +15,8 @@ from bids_decode.spaces.base import MapFile
 from bids_decode.spaces.header import Header, check_size, reading
 from bids_decode.spaces.surface import SurfaceSpace
 
+CIFTI_EXTENSION = 32  # its code among a NIfTI header's extensions, which can come in any order
+
 
 class CiftiSpace(SurfaceSpace):
     format = "cifti"
@@ -72,7 +74,8 @@ def read_cifti_header(path: Path, *, whole: bool) -> Header:
     if whole:
         nifti.check_whole(path, nib.Nifti2Image(nib.arrayproxy.ArrayProxy(path, header), None, header))
     with reading(path):
-        step = ElementTree.fromstring(header.extensions[0].content.rstrip(b"\0")).find(".//*[@SeriesStep]")
+        xml = header.extensions[header.extensions.get_codes().index(CIFTI_EXTENSION)].content
+        step = ElementTree.fromstring(xml.rstrip(b"\0")).find(".//*[@SeriesStep]")
         tr = None if step is None else float(step.attrib["SeriesStep"]) * 10 ** int(step.get("SeriesExponent", 0))
     return Header(int(shape[4]), (int(shape[5]),), tr and round(tr, 6))
 

@@ -22,7 +22,8 @@ class Header:
     affine: np.ndarray | None = None
     checksum: str | None = None
     names: tuple[str, ...] = ()  # of parcels
-    blank: tuple[int, ...] = ()  # rows of a table that hold no number
+    blank: tuple[int, ...] = ()  # rows of parcel signals that lack numbers
+    skipped: tuple[int, ...] = ()  # frames for which a table has no row, as its column of times shows
 
 
 def check_size(path: Path, shape: Sequence[int], n_frames: int) -> None:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -17,11 +16,11 @@ from bids_decode.errors import DataError, UsageError
 from bids_decode.spaces import nifti
 from bids_decode.spaces.base import MapFile, Space
 from bids_decode.spaces.cifti import read_cifti_axis, read_cifti_header
-from bids_decode.spaces.header import Header, check_size
-from bids_decode.tables import MISSING_NUMBERS, NUMBER, Table, read_table, simplify
+from bids_decode.spaces.columns import Signals, read_signals
+from bids_decode.spaces.header import Header, check_size, reading
 
-# Such columns would hand the decoder the clock.
-CLOCK_NAMES = ("time", "onset", "frame", "index", "volume", "tr", "unnamed:0")
+# A parcel with gaps in more of a run's frames than this is given up, rather than all of those frames.
+MOST_GAPS = 0.2
 
 
 @dataclass(frozen=True)
@@ -33,16 +32,9 @@ class ParcelSpace(Space):
 
     @staticmethod
     def read_header(paths: Sequence[Path], *, whole: bool) -> Header:
-        path, blank = paths[0], list[int]()
-        if path.suffix == ".nii":
-            n_frames = read_cifti_header(path, whole=whole).n_frames
-            names = tuple(read_cifti_axis(path, nib.cifti2.ParcelsAxis).name.tolist())
-        else:
-            table = read_table(path)
-            n_frames, names = len(table.rows), _list_parcels(table)
-            blank = [i for i, row in enumerate(table.rows) if all(c.lower() in MISSING_NUMBERS for c in row)]
-        check_size(path, (len(names),), n_frames)
-        return Header(n_frames, (len(names),), names=names, blank=tuple(blank))
+        names, values, skipped = _read(paths[0])
+        check_size(paths[0], (len(names),), len(values))
+        return Header(len(values), (len(names),), names=names, blank=_find_blank(values), skipped=skipped)
 
     @classmethod
     def of_file(cls, paths: Sequence[Path]) -> Self:
@@ -70,15 +62,10 @@ class ParcelSpace(Space):
             )
 
     def stream(self, paths: Sequence[Path], *, nearest: bool = False) -> Iterator[np.ndarray]:
-        path = paths[0]
-        if path.suffix == ".nii":
-            names = self.read_header(paths, whole=True).names
-            self.check_names(path, names)
-            yield nifti.load_lazily(path).get_fdata(dtype="f4")[:, [names.index(name) for name in self.names]]
-        else:
-            table = read_table(path)
-            self.check_names(path, _list_parcels(table))
-            yield table.matrix(self.names).astype(np.float32)
+        names, values, _ = _read(paths[0])
+        self.check_names(paths[0], names)
+        columns = {name: column for column, name in enumerate(names)}
+        yield values[:, [columns[name] for name in self.names]]
 
     def read(self, paths: Sequence[Path], *, nearest: bool = False) -> np.ndarray:
         return next(self.stream(paths))
@@ -93,20 +80,19 @@ class ParcelSpace(Space):
         raise UsageError("Parcels have no neighbours, so networks cannot be fitted to them.")
 
 
-def _is_clock(table: Table, name: str) -> bool:
-    return simplify(name) in CLOCK_NAMES and not (np.diff(table.numbers(name)) <= 0).any()
+def _read(path: Path) -> Signals:
+    if path.suffix != ".nii":
+        return read_signals(path)
+    read_cifti_header(path, whole=True)
+    names = tuple(read_cifti_axis(path, nib.cifti2.ParcelsAxis).name.tolist())
+    with reading(path):
+        return Signals(names, nifti.load_lazily(path).get_fdata(dtype="f4"))
 
 
-def _list_parcels(table: Table) -> tuple[str, ...]:
-    if table.gaps:
-        raise DataError(
-            f"{table.path}, line {table.gaps[0]}: an empty row may be a censored frame or nothing, which times the "
-            "later rows differently. Write n/a in it, or delete it."
-        )
-    names = tuple(name for name in table.columns if name and not _is_clock(table, name))
-    # giga_connectome numbers its columns, so only other numbers show that the header is missing.
-    if any(NUMBER.fullmatch(name.replace(",", ".")) and not name.isdecimal() for name in names):
-        raise DataError(f"{table.path} starts with numbers. It needs a header that names the parcels.")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise DataError(f"{table.path} has several columns named {repeated[0]!r}.")
-    return names
+def _find_blank(values: np.ndarray) -> tuple[int, ...]:
+    """The rows to mask, so that a gap costs a frame and not a parcel's whole run."""
+    gaps = ~np.isfinite(values)
+    gaps = gaps[:, ~gaps.all(axis=0)]  # a parcel outside the field of view has no number at all
+    is_blank = gaps.all(axis=1) | (2 * gaps.sum(axis=1) > gaps.shape[1])
+    is_kept = gaps[~is_blank].sum(axis=0) <= MOST_GAPS * (~is_blank).sum()
+    return tuple(np.flatnonzero(is_blank | gaps[:, is_kept].any(axis=1)).tolist())
