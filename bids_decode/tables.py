@@ -1,5 +1,6 @@
 """The one reader of users' tables: where the header is, what separates the cells, and what is a number."""
 
+import contextlib
 import csv
 import re
 import unicodedata
@@ -62,6 +63,8 @@ class Table:
 
     def matrix(self, indices: Sequence[int]) -> np.ndarray:
         """(n_rows, n_indices) signals, which are not finite where they are missing."""
+        with contextlib.suppress(ValueError):  # most tables hold nothing but plain numbers
+            return np.array(self.rows, float).reshape(len(self.rows), len(self.columns))[:, indices]
         values = np.empty((len(self.rows), len(indices)))
         for column, index in enumerate(indices):
             try:

@@ -70,8 +70,8 @@ def _read_rows(path: Path, pipeline: Pipeline) -> Table:
 
 def _is_clock(name: str, column: np.ndarray) -> bool:
     """Such a column would tell the decoder the time. No signal rises in even steps, whatever its name."""
-    steps = np.diff(column[np.isfinite(column)])
-    if not (steps > 0).all() or np.isnan(column).all():
+    known = column[np.isfinite(column)]
+    if not known.size or ((steps := known[1:] - known[:-1]) <= 0).any():
         return False
     is_even = len(steps) >= MIN_FRAMES and np.isclose(steps, np.median(steps), rtol=0.02).mean() > 1 / 2
     return bool(is_even or CLOCK_NAME.fullmatch(simplify(name)))
