@@ -15,12 +15,14 @@ from bids_decode.api.networks import clean_runs
 from bids_decode.api.stream import Stream
 from bids_decode.decoding.causal import RunningCleaner
 from bids_decode.decoding.models.base import Model
+from bids_decode.decoding.recording import Recording
 from bids_decode.errors import DataError, UsageError
 from bids_decode.inputs.confounds import MOTION
-from bids_decode.outputs.decoder import load_decoder
+from bids_decode.outputs.decoder import load_decoder, match_members
 from bids_decode.outputs.fingerprints import identify_content
 from bids_decode.pipeline.resources import choose_device
 from bids_decode.settings import Settings
+from bids_decode.signals.signature import make_signature
 from bids_decode.signals.weighting import Weights
 from bids_decode.spaces import boxes
 from bids_decode.spaces.formats import read_header, with_other_hemisphere
@@ -78,7 +80,7 @@ class TrainedModel:
         return fit_person(runs, basis.networks(), adjacency, options, device=self._device)[0].weights
 
     def predict_proba(self, run: Run, *, tr: float, networks: Any = None) -> pd.DataFrame:
-        """Each frame's probability of each state. A file that it trained on gets the fold model that did not."""
+        """Each frame's probability of each state. A scan that it trained on gets the fold model that did not."""
         basis, scan, grid = self._basis, as_scan(run), None
         is_signals = getattr(scan.data, "shape", ())[1:] == (len(basis.names),)
         weights = None if is_signals else self._weights(networks)
@@ -98,7 +100,8 @@ class TrainedModel:
             raw=basis.is_raw,
             grid=grid,
         )
-        return pd.DataFrame(self._model(self._find_fold(scan.data)).predict([recording])[0], columns=self.states)
+        model = self._model(self._find_fold(scan.data, recording))
+        return pd.DataFrame(model.predict([recording])[0], columns=self.states)
 
     def predict(self, run: Run, *, tr: float, networks: Any = None) -> pd.Series:
         """Each frame's state, or its estimate of the trait."""
@@ -132,15 +135,16 @@ class TrainedModel:
             self._models[fold] = self._decoder.load_fit(fold, device=self._device).model
         return self._models[fold]
 
-    def _find_fold(self, run: Run) -> int:
+    def _find_fold(self, run: Run, recording: Recording) -> int:
+        members, signature = self._decoder.members, make_signature(recording.values, recording.usable, recording.tr)
+        folds = {member.fold for member in match_members(members, [signature])[0]}
         # Models train on no other kind of image.
         file = run.get_filename() if isinstance(run, nib.Nifti1Image) else run
-        if not is_file(file) or not Path(file).is_file():
-            return self._fold
-        paths = with_other_hemisphere(Path(file))
-        content = identify_content(paths, read_header(paths))
-        folds = {member.fold for member in self._decoder.members if content in member.files.values()}
-        return self._only(folds, str(file)) if folds else self._fold
+        if is_file(file) and Path(file).is_file():
+            paths = with_other_hemisphere(Path(file))
+            content = identify_content(paths, read_header(paths))
+            folds |= {member.fold for member in members if content in member.files.values()}
+        return self._only(folds, str(file) if is_file(file) else "this run") if folds else self._fold
 
     @staticmethod
     def _only(folds: set[int | None], name: str) -> int:

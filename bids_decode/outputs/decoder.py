@@ -1,6 +1,7 @@
 """A trained decoder on disk: JSON and safetensors, so that nothing is ever unpickled."""
 
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from bids_decode.limits import MAX_MODEL_BYTES
 from bids_decode.outputs import names
 from bids_decode.outputs.basis import Basis, check_version, load_basis
 from bids_decode.outputs.store import Draft, Record, list_intact, read_record
+from bids_decode.signals.signature import match_signatures
 
 if TYPE_CHECKING:
     from bids_decode.decoding.fitting import Fit
@@ -26,6 +28,8 @@ class Member:
     study : the DOI, or else a digest of its files. A label means one person only within it
     files : the checksum of each source image or table, by its name
     fold : the fold model that never saw them; None if all did, as after fine-tuning
+    events, signatures : digests of their events, and the signature of each task run, which outlast preprocessing.
+        Only a final model has them, and not every one
     """
 
     study: str
@@ -33,6 +37,20 @@ class Member:
     scan: str | None
     files: dict[str, str]
     fold: int | None
+    events: list[str] = field(default_factory=list)
+    signatures: list[str] = field(default_factory=list)
+
+    def describe(self, *, is_final: bool) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if is_final or name not in ("events", "signatures")}
+
+
+def match_members(members: Sequence[Member], signatures: Sequence[str]) -> list[list[Member]]:
+    """For each signature, the members who have a version of that scan."""
+    owners = [member for member in members for _ in member.signatures]
+    found: list[list[Member]] = [[] for _ in signatures]
+    for run, own in match_signatures(signatures, [own for member in members for own in member.signatures]):
+        found[run].append(owners[own])
+    return found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,10 +94,7 @@ def add_fit(draft: Draft, fit: "Fit", description: dict[str, Any]) -> None:
     """Add a fit to the result whose record is its model.json. `description` has the fields of `Decoder`."""
     import safetensors.torch
 
-    members = [asdict(member) for member in description["members"]]
-    draft.record = (
-        {"format_version": FORMAT_VERSION} | description | {"members": members} | fit.describe() | draft.record
-    )
+    draft.record = {"format_version": FORMAT_VERSION} | description | fit.describe() | draft.record
     draft.add_bare(draft.path.with_name(WEIGHTS), safetensors.torch.save(fit.tensors()))
 
 
@@ -109,7 +124,7 @@ def load_decoder(folder: Path) -> Decoder:
     record = _read_intact(folder / RECORD)
     if TEMPLATE not in record["Files"]:
         raise DataError(f"{folder} is a fold model. Name its parent, which gives each person the right fold.")
-    values = {field.name: record[field.name] for field in fields(Decoder) if field.name in record}
+    values = {own.name: record[own.name] for own in fields(Decoder) if own.name in record}
     values["members"] = [Member(**member) for member in record["members"]]
     return Decoder(folder=folder, fingerprint=record["Fingerprint"], **values)
 

@@ -17,7 +17,7 @@ from bids_decode.pipeline.call.logs import (
     logger,
     logging_to,
 )
-from bids_decode.pipeline.call.planning import find_basis, plan_experiments, split_tasks
+from bids_decode.pipeline.call.planning import announce_folds, find_basis, plan_experiments, split_tasks
 from bids_decode.pipeline.call.preflight import check_everything
 from bids_decode.pipeline.call.request import Request
 from bids_decode.pipeline.experiments.evaluation import predict_runs
@@ -49,7 +49,7 @@ def run_level(bids_dir: Path, output_dir: Path, level: str, settings: Settings) 
     if settings.execution.dry_run:
         announce_study(request)
         if request.source:
-            split_tasks(request)
+            announce_folds(split_tasks(request, {}))
         announce_work(request)
         return
     with providing_scratch(store.work):
@@ -65,7 +65,8 @@ def run_level(bids_dir: Path, output_dir: Path, level: str, settings: Settings) 
 def _run_stages(request: Request) -> None:
     context, study, started = request.context, request.study, time.time()
     execution = context.settings.execution
-    splits = [] if execution.stop_after else split_tasks(request)
+    if request.source and not execution.stop_after:
+        split_tasks(request, {})
 
     basis = find_basis(request)
     if execution.stop_after == "template":
@@ -78,7 +79,7 @@ def _run_stages(request: Request) -> None:
         return
 
     torchrun.meet()
-    experiments = plan_experiments(request, splits, basis, people)
+    experiments = plan_experiments(request, basis, people)
     for experiment in experiments:
         _decode(experiment) if request.at_group else predict_runs(experiment)
     if context.settings.decoding.fold is not None:
@@ -110,6 +111,6 @@ def _follow(request: Request) -> None:
     torchrun.meet()
     basis = find_basis(request)
     people = locate_participants(request.context, request.study, basis)
-    for experiment in plan_experiments(request, split_tasks(request), basis, people):
+    for experiment in plan_experiments(request, basis, people):
         torchrun.meet()
         train_and_evaluate(experiment, evaluating=False)

@@ -231,6 +231,6 @@ def test_an_image_loaded_from_a_training_file_gets_its_fold_model(small_study, s
     model, path = load_model(small_results), next(small_study.rglob("sub-02_task-demo*preproc_bold.nii.gz"))
     image, motion = nib.load(path), np.zeros((120, 6))
     scans = (Scan(run, motion) for run in (path, image, image.slicer[...]))
-    of_file, loaded, unknown = (model.predict_proba(scan, tr=2) for scan in scans)
-    np.testing.assert_allclose(loaded, of_file, atol=1e-4)
-    assert not np.allclose(unknown, of_file, atol=1e-2)
+    held_out = load_model(small_results, participant="02").predict_proba(Scan(image, motion), tr=1.5)
+    for scan in scans:
+        np.testing.assert_allclose(model.predict_proba(scan, tr=1.5), held_out, atol=1e-4)

@@ -16,10 +16,12 @@ from bids_decode.outputs.store import read_record
 from bids_decode.pipeline.adoption import brings_basis, prefer
 from bids_decode.pipeline.call.request import Request
 from bids_decode.pipeline.design import folds
+from bids_decode.pipeline.design.identity import Identities
 from bids_decode.pipeline.design.tasks import Task
 from bids_decode.pipeline.experiments.experiment import Experiment
 from bids_decode.pipeline.features.basis import ensure_basis, import_basis
 from bids_decode.pipeline.features.participants import Participant
+from bids_decode.pipeline.features.signatures import ensure_signatures
 
 logger = logging.getLogger(__name__)
 
@@ -30,16 +32,11 @@ def find_basis(request: Request) -> Basis:
         basis = import_basis(context, request.source.basis)
     else:
         basis = ensure_basis(context, study, cache(partial(_draw_sample, request)), at_group=request.at_group)
-    sources, n_people = set(basis.about.get("contents", ())), len(basis.about.get("participants", ()))
+    sources = set(basis.about.get("contents", ()))
     if settings.decoding.causal and (own := [run.name for run in study.runs if context.identify(run) in sources]):
         raise UsageError(
             f"--causal is set, but the template came from {own[0]}, which would be scored. "
             "Build one with --causal in another output folder."
-        )
-    if not request.source and 0 < 2 * n_people < min(len(study.tasks), settings.networks.template_size):
-        logger.warning(
-            "The frozen template is of %d participant(s), where this study has %d. Delete %s to build a better one.",
-            *(n_people, len(study.tasks), basis.path.parents[1]),
         )
     return basis
 
@@ -70,17 +67,21 @@ def _check_with(request: Request, labels: list[str]) -> Study:
     return wider
 
 
-def split_tasks(request: Request) -> list[folds.Folds]:
-    context, study, source = request.context, request.study, request.source
-    if source and context.settings.decoding.model:
-        splits = [folds.assign(context, study, task, source) for task in request.tasks]
-        for task, split in zip(request.tasks, splits, strict=True):
-            _protect_training_results(request, task, split)
-    else:
-        splits = [folds.split(context, study, task, source) for task in request.tasks]
+def split_tasks(request: Request, signatures: dict[str, str]) -> list[folds.Folds]:
+    """Without `signatures` the folds are provisional, and serve to refuse before any work."""
+    context, source = request.context, request.source
+    identities = Identities(context, request.study, source, signatures)
+    if not (source and context.settings.decoding.model):
+        return [folds.split(identities, task) for task in request.tasks]
+    splits = [folds.assign(identities, task, source) for task in request.tasks]
+    for task, split in zip(request.tasks, splits, strict=True):
+        _protect_training_results(request, task, split)
+    return splits
+
+
+def announce_folds(splits: list[folds.Folds]) -> None:
     for note in dict.fromkeys(note for split in splits for note in split.notes):
         logger.warning(note)
-    return splits
 
 
 def _protect_training_results(request: Request, task: Task, split: folds.Folds) -> None:
@@ -94,9 +95,10 @@ def _protect_training_results(request: Request, task: Task, split: folds.Folds) 
             )
 
 
-def plan_experiments(
-    request: Request, splits: list[folds.Folds], basis: Basis, people: dict[str, Participant]
-) -> list[Experiment]:
+def plan_experiments(request: Request, basis: Basis, people: dict[str, Participant]) -> list[Experiment]:
+    """Folds are drawn once the signals exist, as only those show which runs are versions of one scan."""
+    splits = split_tasks(request, ensure_signatures(request.context, people.values())) if request.tasks else []
+    announce_folds(splits)
     signals = {own.run.name: own for person in people.values() for own in person.signals}
     experiments = []
     for task, split in zip(request.tasks, splits, strict=True):

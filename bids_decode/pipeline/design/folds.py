@@ -8,11 +8,10 @@ from scipy.cluster.hierarchy import DisjointSet
 from bids_decode.decoding.splits import assign_folds
 from bids_decode.errors import UsageError
 from bids_decode.inputs.participants import read_groups
-from bids_decode.inputs.study import Study
 from bids_decode.outputs.decoder import Decoder, Member
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.design.identity import find_seen, list_files, match_people
+from bids_decode.pipeline.design.identity import Identities, list_events, list_files
 from bids_decode.pipeline.design.lineage import Lineage, inherit_folds
 from bids_decode.pipeline.design.tasks import Task, UntrainableError
 
@@ -61,11 +60,12 @@ def count_folds(context: Context, task: Task, units: dict[str, str], split_by: s
     return min(context.settings.decoding.folds, len(trained))
 
 
-def split(context: Context, study: Study, task: Task, source: Decoder | None) -> Folds:
-    """Folds for training. With a `source` to fine-tune, its people keep the folds that never saw them."""
+def split(identities: Identities, task: Task) -> Folds:
+    """Folds for training. With a source to fine-tune, its people keep the folds that never saw them."""
+    context, source = identities.context, identities.source
     decoding = context.settings.decoding
     units, split_by = name_units(context, task)
-    units, notes = _join_copies(context, task, units)
+    units, notes = _join_copies(identities, task, units, split_by)
     n_folds, trained = count_folds(context, task, units, split_by), {units[name] for name in task.trained}
     by_unit = assign_folds(set(units.values()) - trained, n_folds, seed=decoding.random_seed)
     by_unit |= (
@@ -73,7 +73,7 @@ def split(context: Context, study: Study, task: Task, source: Decoder | None) ->
         if n_folds > 1
         else dict.fromkeys(trained, NEVER_HELD_OUT)
     )
-    lineage = inherit_folds(context, study, task, source, units, by_unit) if source else Lineage(by_unit)
+    lineage = inherit_folds(identities, task, source, units, by_unit) if source else Lineage(by_unit)
     folds = Folds(unit=units, fold={name: lineage.folds[unit] for name, unit in units.items()}, split_by=split_by)
     if len(folds.numbers) != decoding.folds:
         cause = (
@@ -82,27 +82,35 @@ def split(context: Context, study: Study, task: Task, source: Decoder | None) ->
             else f"there are only {n_folds} to split by {split_by}"
         )
         notes.append(f"{len(folds.numbers)} folds are used and not {decoding.folds}, as {cause}.")
-    members = _list_members(context, study, task, folds) + lineage.members
+    members = _list_members(identities, task, folds) + lineage.members
     notes += lineage.notes + _find_absent_states(context, task, folds)
     return replace(folds, starts=lineage.starts, members=members, notes=notes)
 
 
-def _join_copies(context: Context, task: Task, units: dict[str, str]) -> tuple[dict[str, str], list[str]]:
-    """Runs with the same content share a fold, or one would be scored by a model trained on it."""
-    joined, firsts, notes = DisjointSet(sorted(set(units.values()))), dict[str, str](), []
-    for run in task.runs:
-        first = firsts.setdefault(context.identify(run), run.name)
-        if first != run.name:
-            joined.merge(units[first], units[run.name])
-            notes.append(f"{run.name} is a copy of {first}; they are kept in one fold.")
+def _join_copies(
+    identities: Identities, task: Task, units: dict[str, str], split_by: str
+) -> tuple[dict[str, str], list[str]]:
+    """Versions of a scan share a fold, or one would be scored by a model trained on it.
+
+    People who share a scan of any task are one person.
+    """
+    by_person = {} if split_by == "run" else {run.participant: units[run.name] for run in task.runs}
+    joined, notes = DisjointSet(sorted(set(units.values()))), []
+    for first, second in identities.copies:
+        pair = [units.get(run.name) or by_person.get(run.participant) for run in (first, second)]
+        if all(pair) and joined.merge(*pair):
+            notes.append(f"{second.name} is a copy or a version of {first.name}; they are kept in one fold.")
     return {name: joined[unit] for name, unit in units.items()}, notes
 
 
-def _list_members(context: Context, study: Study, task: Task, folds: Folds) -> list[Member]:
+def _list_members(identities: Identities, task: Task, folds: Folds) -> list[Member]:
+    context, study = identities.context, identities.study
     name = context.datasets.identify() or fingerprint(sorted(map(context.identify, task.runs)))
     members = {}
     for run in task.runs:
         scan, fold = run.run.scan if folds.split_by == "run" else None, folds.fold[run.name]
+        if (run.participant, scan) in members:
+            continue
         own = [other for other in study.tasks[run.participant] if scan in (None, other.run.scan)]
         files = list_files(context, own if scan else own + study.network_runs.get(run.participant, []))
         members[run.participant, scan] = Member(
@@ -111,6 +119,8 @@ def _list_members(context: Context, study: Study, task: Task, folds: Folds) -> l
             scan=scan,
             files=files,
             fold=None if fold == NEVER_HELD_OUT else fold,
+            events=list_events(context, own),
+            signatures=identities.list_signatures(own),
         )
     return list(members.values())
 
@@ -134,18 +144,17 @@ def _find_absent_states(context: Context, task: Task, folds: Folds) -> list[str]
     ]
 
 
-def assign(context: Context, study: Study, task: Task, model: Decoder) -> Folds:
+def assign(identities: Identities, task: Task, model: Decoder) -> Folds:
     """For applying `model`: the fold model of each person whom it has seen, and the final one for others."""
-    people, notes = match_people(context, study, model)
-    basis = model.basis
+    study, basis, (people, notes) = identities.study, model.basis, identities.people
     if basis.kind != "clips" and not study.is_aligned and (other := [p for p in _people(task) if not people[p]]):
         raise UsageError(
             f"The model's {basis.kind} lie in one person's own {basis.space_name} space, and no file shows that "
             f"sub-{other[0]} is that person. Brains that are not aligned cannot share a model."
         )
-    seen = {run.name: {m.fold for m in find_seen(context, run, people[run.participant])} for run in task.runs}
+    seen = {run.name: {m.fold for m in identities.find_seen(run)} for run in task.runs}
     unscored = {name for name, folds in seen.items() if len(folds) > 1 or None in folds}
-    notes += [f"{name} is predicted but not scored: every fold model has seen it." for name in sorted(unscored)]
+    notes = notes + [f"{name} is predicted but not scored: every fold model has seen it." for name in sorted(unscored)]
     fold = {name: 0 if name in unscored else max(filter(None, folds), default=0) for name, folds in seen.items()}
-    units, split_by = name_units(context, task)
+    units, split_by = name_units(identities.context, task)
     return Folds(unit=units, fold=fold, split_by=split_by, unscored=unscored, notes=notes)

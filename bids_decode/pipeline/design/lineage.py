@@ -4,10 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from bids_decode.errors import UsageError
-from bids_decode.inputs.study import Study
 from bids_decode.outputs.decoder import Decoder, Member
-from bids_decode.pipeline.context import Context
-from bids_decode.pipeline.design.identity import find_seen, match_people
+from bids_decode.pipeline.design.identity import Identities
 from bids_decode.pipeline.design.tasks import Task
 
 
@@ -25,13 +23,12 @@ class Lineage:
 
 
 def inherit_folds(
-    context: Context, study: Study, task: Task, source: Decoder, units: dict[str, str], fresh: dict[str, int]
+    identities: Identities, task: Task, source: Decoder, units: dict[str, str], fresh: dict[str, int]
 ) -> Lineage:
     """`units` gives each run's unit, and `fresh` the folds that they would have with no source."""
-    people, notes = match_people(context, study, source)
-    seen = defaultdict(set)
+    seen, notes = defaultdict(set), identities.people[1]
     for run in task.runs:
-        for member in find_seen(context, run, people[run.participant]):
+        for member in identities.find_seen(run):
             seen[units[run.name]].add(member.fold)
     if clash := next((unit for unit, folds in seen.items() if len(folds) > 1 or None in folds), None):
         raise UsageError(

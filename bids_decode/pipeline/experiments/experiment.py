@@ -88,7 +88,7 @@ class Experiment:
             "template_hash": self.basis.hash,
             "options": record_options(self.context.settings, self.task.runs, self.basis.kind),
             "label_map": self.label_map,
-            "members": [member for member in self.folds.members if member.fold != fold],
+            "members": [member.describe(is_final=not fold) for member in self.folds.members if member.fold != fold],
             "folds": {str(number): self._fold_models[number].fingerprint for number in parts},
         }
 
