@@ -62,7 +62,7 @@ def test_without_evidence_the_chain_cannot_tell_the_time(seed, n_states, longest
 
 def test_the_discriminant_matches_scikit_learn(monkeypatch):
     monkeypatch.setattr(discriminant, "SHRINKAGES", (0.3,))
-    monkeypatch.setattr(discriminant, "CONFIDENCES", (1.0,))
+    monkeypatch.setattr(discriminant, "BETAS", (1.0,))
     runs = clean(simulate(4))
 
     def reference(runs):
