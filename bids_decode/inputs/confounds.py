@@ -125,8 +125,8 @@ def _compcor_names(table: Table) -> list[str]:
 
 
 def _read_displacement(table: Table) -> np.ndarray:
-    if table.has("framewise_displacement"):
-        return table.numbers("framewise_displacement")
+    if table.has("framewise_displacement") and np.isfinite(listed := table.numbers("framewise_displacement")).any():
+        return listed
     if not all(map(table.has, _motion_names(table))):
         return np.full(len(table.rows), np.nan)
     change = np.abs(np.diff(_read_part(table, "motion"), axis=0, prepend=np.nan))

@@ -15,7 +15,7 @@ from bids_decode.files import check_file
 from bids_decode.limits import MAX_FRAMES, MIN_FRAMES
 from bids_decode.spaces import nifti
 from bids_decode.spaces.header import reading
-from bids_decode.tables import MISSING_NUMBERS, NUMBER, Table, read_table, simplify
+from bids_decode.tables import INFINITE, MISSING_NUMBERS, NUMBER, Table, read_table, simplify
 from bids_decode.upstream import Pipeline, find_home, recognise
 
 CLOCK_NAME = re.compile(r"((time|onset|frame|index|volume|scan|sec|unnamed).*|t|tr|)")
@@ -33,7 +33,7 @@ class Signals(NamedTuple):
 def read_signals(path: Path) -> Signals:
     pipeline = recognise(path)
     table = _read_rows(path, pipeline)
-    named = [index for index, name in enumerate(table.columns) if name]
+    named = [index for index, name in enumerate(table.columns) if name and not _is_text(table, index)]
     values = table.matrix(named)
     columns = {table.columns[index]: values[:, i] for i, index in enumerate(named)}
     if not table.columns[0]:
@@ -66,6 +66,13 @@ def _read_rows(path: Path, pipeline: Pipeline) -> Table:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise DataError(f"{path} has several columns named {repeated[0]!r}.")
     return table
+
+
+def _is_text(table: Table, index: int) -> bool:
+    """Whether a column holds only words, as remarks or a participant's label do."""
+    cells = (row[index].strip().lower() for row in table.rows)
+    written = (cell for cell in cells if cell not in MISSING_NUMBERS + INFINITE)
+    return next(written, "")[:1].isalpha() and all(cell[0].isalpha() for cell in written)
 
 
 def _is_clock(name: str, column: np.ndarray) -> bool:

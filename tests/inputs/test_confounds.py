@@ -141,3 +141,8 @@ def test_runs_joined_end_to_end_are_left_out(tmp_path, capsys):
     table, messages = dry_run(capsys, tmp_path / "study")
     assert table.index.tolist() == ["sub-1_task-x_run-1", "sub-2_task-x_run-1"]
     assert "sub-1_task-x is left out: it is other runs joined" in messages
+
+
+def test_an_empty_column_of_displacements_is_computed_from_the_motion(tmp_path):
+    path = write_confounds(tmp_path / "c.tsv", framewise_displacement=np.nan, trans_x=5.0 * (np.arange(40) >= 7))
+    assert np.flatnonzero(read_confounds(path, "none", n_frames=40).displacement > 1).tolist() == [7]

@@ -85,6 +85,7 @@ LAYOUTS = {
         )
         for separator, quoting in {" ": csv.QUOTE_NONNUMERIC, "\t": csv.QUOTE_MINIMAL}.items()
     },
+    "words": as_text(CLEAN.assign(subject="sub-01")),
     "hashes": as_text(CLEAN.add_suffix("_hash-0a1b+2c3d")),
 }
 
