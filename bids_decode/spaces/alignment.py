@@ -23,7 +23,10 @@ from bids_decode.spaces.volume import VolumeSpace
 TOLERANCE = 1.5  # voxels: heads move, and distortion follows the phase encoding, by less
 LEAST_TOLERANCE = 3.0  # mm
 MOST_EMPTY = 0.1  # share of a mask that may lie outside the brain unquestioned
+MOST_LEFT = 0.45  # share of that which a shift may leave empty
+SMALL_REGION = 0.3  # of the brain; grey matter is more
 LEAST_UNCUT = 0.05  # share of a mask whose being empty or filled no plane explains
+SCALP = 10.0  # mm
 BOX = 0.9  # what fills more of its bounding box has the outline of a field of view, not of a head
 SCALES = (1, 4)  # voxels: finer detail is noise, and coarser detail is the coil's
 LEAST_CONTRAST = 0.03  # of the mean intensity: BOLD changes and smoothed noise have less, and anatomy more
@@ -56,6 +59,12 @@ class Volume:
         return VolumeSpace(find_bright(self.finite), self.affine)
 
     @cached_property
+    def brain(self) -> VolumeSpace:
+        """The head without what is as thin as a scalp."""
+        size = np.ceil(SCALP / self.head.voxel_sizes).astype(int)
+        return VolumeSpace(ndimage.grey_opening(self.head.mask, size, mode="nearest"), self.affine)
+
+    @cached_property
     def detail(self) -> np.ndarray | None:
         """The anatomy, if there is any; NaN where there are no data, whose edge is not taken for anatomy."""
         if not has_intensities(self.finite):
@@ -74,7 +83,7 @@ class Volume:
 
 def check_against_mask(volume: Volume, space: VolumeSpace, *, what: str = "the mask in use") -> None:
     """Refuse a head that leaves part of the mask empty, but would fill it after a shift."""
-    head = volume.head
+    head = volume.brain
     space.check_reach(volume.name, head.mask.shape, head.affine)
     filled = space.sampler(head.mask.shape, head.affine, nearest=True)(head.mask) > 0
     if (empty := 1 - filled.mean()) < MOST_EMPTY or not head.mask.any():
@@ -83,7 +92,7 @@ def check_against_mask(volume: Volume, space: VolumeSpace, *, what: str = "the m
     mask = np.zeros(np.ptp(voxels, axis=0) + 1)
     np.add.at(mask, tuple((voxels - voxels.min(axis=0)).T), 1 / len(voxels))
     is_box = head.n_locations > BOX * np.prod(np.ptp(np.argwhere(head.mask), axis=0) + 1)
-    if is_box or 2 * space.n_locations * space.voxel_volume < head.n_locations * head.voxel_volume:
+    if is_box or space.n_locations * space.voxel_volume < SMALL_REGION * head.n_locations * head.voxel_volume:
         return  # a small region fits anywhere in a head
     overlaps, shifts = _correlate(head.mask, mask), []
     extent = mask.shape * head.voxel_sizes
@@ -93,7 +102,11 @@ def check_against_mask(volume: Volume, space: VolumeSpace, *, what: str = "the m
             np.moveaxis(overlaps, axis, 0)[shifts[-1] != 0] = 0
     best = np.unravel_index(overlaps.argmax(), overlaps.shape)
     distance = np.linalg.norm([own[index] for own, index in zip(shifts, best, strict=True)] * head.voxel_sizes)
-    if 1 - overlaps[best] < empty / 2 and distance > _find_tolerance(head, space) and not _is_cut(voxels, filled):
+    if (
+        1 - overlaps[best] < MOST_LEFT * empty
+        and distance > _find_tolerance(head, space)
+        and not _is_cut(voxels, filled)
+    ):
         raise DataError(
             f"{volume.name} does not fit {what}: its brain fills {1 - empty:.0%} of that, and would fill "
             f"{overlaps[best]:.0%} after a shift of {distance:.0f} mm. {ADVICE}"
@@ -103,8 +116,8 @@ def check_against_mask(volume: Volume, space: VolumeSpace, *, what: str = "the m
 def check_against_run(volume: Volume, reference: Volume) -> None:
     """Refuse a head whose anatomy matches the reference's only after a shift or a rotation."""
     if volume.detail is None or reference.detail is None:
-        if volume.head.mask.any() and reference.head.mask.any() and _share_field_of_view(volume, reference):
-            check_against_mask(volume, reference.head, what=f"the brain in {reference.name}")
+        if reference.brain.mask.any() and _share_field_of_view(volume, reference):
+            check_against_mask(volume, reference.brain, what=f"the brain in {reference.name}")
         return
     fit = _Registration(volume, reference)
     if (before := fit.correlate(np.eye(4))) > ALIGNED:

@@ -16,6 +16,7 @@ from bids_decode.spaces.volume import VolumeSpace
 
 GREY_MATTER_PROBABILITY = 0.3
 DIM = 0.2
+POSITIVE = 0.95  # mean over mean magnitude: resampling leaves a few intensities below zero
 
 
 class Source(NamedTuple):
@@ -65,7 +66,7 @@ def _read_brain(grid: VolumeSpace, source: Source) -> np.ndarray:
 
 def has_intensities(values: np.ndarray) -> bool:
     """Whether finite values are a scanner's intensities, and not changes around a mean that has been removed."""
-    return bool(values.mean() > np.abs(values).mean() / 2)
+    return bool(values.mean() > POSITIVE * np.abs(values).mean())
 
 
 def find_bright(values: np.ndarray) -> np.ndarray:

@@ -108,7 +108,9 @@ def _write(
         draft.add_table(
             slot.path.with_suffix(".tsv"), table, TemplateHash=basis.hash, Maps=[path.name for path in maps]
         )
-        draft.record["Flags"] = {row.network: row.flag for row in table.itertuples() if row.flag != "ok"}
+        # What lies beyond the coverage that everyone is read at says nothing about this person.
+        expected = ["ok"] if basis.coverage(runs[0].run.task) is None else ["ok", "uncovered"]
+        draft.record["Flags"] = {row.network: row.flag for row in table.itertuples() if row.flag not in expected}
 
 
 def read_networks(basis: Basis, slot: Slot) -> np.ndarray:
