@@ -14,7 +14,7 @@ from bids_decode.settings.networks import NetworkOptions
 
 def compare(cohort: Cohort, devices: list[str]) -> list[list]:
     population, truth, run = cohort.population, cohort.plant(0), cohort.rest(0)
-    template = Networks(population, "planted", population**2, 1)
+    template = Networks(population, population**2, 1)
     rows, reference = [], None
     for device in devices:
         runs, start = [run.copy()], time.perf_counter()

@@ -31,7 +31,7 @@ def recover(cohort: Cohort, n_people: int) -> list:
     truths = [cohort.plant(person.number) for person in people]
     matches = np.array([correlate(fit.weights[order], t) for (fit, _), t in zip(fits, truths, strict=True)])
     own = matches.diagonal(axis1=1, axis2=2)
-    ideal = fit_each(people, Networks(cohort.population, "planted"), cohort.adjacency)
+    ideal = fit_each(people, Networks(cohort.population), cohort.adjacency)
     return [
         float(np.mean([agree(template.weights[order], truth) for truth in truths])),
         float(own.mean()),

@@ -42,7 +42,7 @@ def compare_people(halves, atlas, adjacency, n_iterations, cache) -> None:
         describe("pNet, float32", [fit.weights for fit in peer], peer[0].stamps[-1]),
     ]
     for name, fit_baseline in [("ours, --fit-baseline", True), ("ours, default", False)]:
-        given = Networks(atlas, "atlas"), adjacency, NetworkOptions(fit_baseline=fit_baseline)
+        given = Networks(atlas), adjacency, NetworkOptions(fit_baseline=fit_baseline)
         fits = [timed(fit_person, lambda half=half: [half.copy()], *given, device="cpu") for half in halves]
         rows.append(describe(name, [networks.weights for (networks, _), _ in fits], fits[0][1]))
     print_table("Personal networks, real rest, from 100 parcels", [*HEADER, "r with atlas", "Changes agree"], rows)

@@ -28,7 +28,7 @@ def average_planted(cohort: Cohort) -> Networks:
     """A template that neither program made: the mean of other people's planted maps."""
     mean = scale_to_peak(sum(cohort.plant(person) for person in range(N_SAMPLE)))
     coupling = sum(cohort.plant(person) ** 2 for person in range(N_SAMPLE))
-    return Networks(mean * (mean >= FLOOR), "planted", coupling, N_SAMPLE)
+    return Networks(mean * (mean >= FLOOR), coupling, N_SAMPLE)
 
 
 def run_ours(cohort: Cohort, template: Networks, fit_baseline: bool = False) -> tuple[np.ndarray, float]:

@@ -9,7 +9,14 @@ import sys
 ON_CPU = [
     *("pipeline_signals", "pipeline_participant", "pipeline_scaling", "pipeline_features", "report_speed"),
     *("networks_speed", "networks_recovery", "networks_decoding", "networks_rest"),
-    *("sequence_speed", "sequence_accuracy", "attention_cpu", "attention_simulated", "attention_real"),
+    *(
+        "sequence_speed",
+        "sequence_accuracy",
+        "sequence_denoising",
+        "attention_cpu",
+        "attention_simulated",
+        "attention_real",
+    ),
 ]
 ON_GPU = ["networks_gpu", "sequence_speed", "attention_gpu"]
 

@@ -164,13 +164,15 @@ def read_signals(
     source, n_frames = open_run(scan.data, space)
     confounds = no_confounds(n_frames)
     if is_file(scan.confounds):
-        strategy = cleaning.denoise or ("none" if causal else "motion")
+        strategy = cleaning.denoise or ("none" if causal else cleaning.default_denoise)
         confounds = read_confounds(Path(scan.confounds), strategy, n_frames=n_frames)
     elif scan.confounds is not None:
         confounds = replace(confounds, regressors=np.asarray(scan.confounds, float).reshape(len(scan.confounds), -1))
     elif cleaning.denoise not in (None, "none"):
         raise UsageError(f"Denoising with {cleaning.denoise!r} needs confounds. Pass Scan(run, confounds=...).")
     usable = confounds.find_usable(cleaning) if scan.usable is None else np.asarray(scan.usable, bool)
+    if is_file(scan.data):
+        usable = usable & ~np.isin(np.arange(len(usable)), read_header(with_other_hemisphere(Path(scan.data))).blank)
     regressors = confounds.regressors
     if len(usable) != n_frames or len(regressors) != n_frames or not np.isfinite(regressors).all():
         raise DataError(f"{source.name} has {n_frames} frames; confounds and usable need as many rows, with no NaN.")

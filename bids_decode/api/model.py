@@ -14,7 +14,7 @@ from bids_decode.api.frames import Run, as_scan, is_file, read_signals
 from bids_decode.api.networks import clean_runs
 from bids_decode.api.stream import Stream
 from bids_decode.decoding.causal import RunningCleaner
-from bids_decode.decoding.models.base import Model
+from bids_decode.decoding.fitting import Fit
 from bids_decode.decoding.recording import Recording
 from bids_decode.errors import DataError, UsageError
 from bids_decode.inputs.confounds import MOTION
@@ -39,7 +39,7 @@ class TrainedModel:
 
     def __init__(self, folder: Path, *, participant: str | None, device: str) -> None:
         self._decoder, self._device = load_decoder(folder), device
-        self._basis, self._models = self._decoder.basis, dict[int, Model]()
+        self._basis, self._models = self._decoder.basis, dict[int, Fit]()
         self._settings, self._fold = Settings().with_options(**self._decoder.options), 0
         if participant is not None:
             # The first members are of the study that it was last trained on.
@@ -76,7 +76,7 @@ class TrainedModel:
         if basis.kind != "networks":
             raise UsageError(f"This model reads {basis.kind}, so it has no networks to fit.")
         options, adjacency = self._settings.networks, basis.neighbours()
-        runs = partial(clean_runs, person, space, tr, self._settings.cleaning)
+        runs = partial(clean_runs, person, space, tr, self._settings.cleaning, basis.coverage("rest"))
         return fit_person(runs, basis.networks(), adjacency, options, device=self._device)[0].weights
 
     def predict_proba(self, run: Run, *, tr: float, networks: Any = None) -> pd.DataFrame:
@@ -99,9 +99,9 @@ class TrainedModel:
             causal=self._settings.decoding.causal,
             raw=basis.is_raw,
             grid=grid,
+            covered=None if is_signals and basis.has_maps else basis.coverage(self._decoder.task),
         )
-        model = self._model(self._find_fold(scan.data, recording))
-        return pd.DataFrame(model.predict([recording])[0], columns=self.states)
+        return pd.DataFrame(self._fit(self._find_fold(scan.data, recording)).predict(recording), columns=self.states)
 
     def predict(self, run: Run, *, tr: float, networks: Any = None) -> pd.Series:
         """Each frame's state, or its estimate of the trait."""
@@ -110,15 +110,17 @@ class TrainedModel:
 
     def stream(self, *, tr: float, networks: Any = None) -> Stream:
         """Start one run in real time. The model must have been trained with --causal."""
-        model = self._model(self._fold)
+        model = self._fit(self._fold).model
         if not hasattr(model, "stream"):
             raise UsageError("Only the lstm, linear and forest decoders stream.")
         weights = self._weights(networks)
         n_features = self._basis.space.n_locations if weights is None else weights.shape[0]
         n_confounds = len(MOTION) if self._decoder.options["denoise"] == "motion" else 0
-        return Stream(
-            self._basis.space, weights, RunningCleaner(n_features, tr, n_confounds=n_confounds), model.stream(tr=tr)
+        cleaner, covered = (
+            RunningCleaner(n_features, tr, n_confounds=n_confounds),
+            self._basis.coverage(self._decoder.task),
         )
+        return Stream(self._basis.space, weights, cleaner, model.stream(tr=tr), covered)
 
     def _weights(self, networks: Any) -> Weights | None:
         basis = self._basis
@@ -130,9 +132,9 @@ class TrainedModel:
             raise DataError(f"The model needs networks of shape {wanted}, not {weights.shape}.")
         return weights
 
-    def _model(self, fold: int) -> Model:
+    def _fit(self, fold: int) -> Fit:
         if fold not in self._models:
-            self._models[fold] = self._decoder.load_fit(fold, device=self._device).model
+            self._models[fold] = self._decoder.load_fit(fold, device=self._device)
         return self._models[fold]
 
     def _find_fold(self, run: Run, recording: Recording) -> int:

@@ -1,5 +1,6 @@
 """A scikit-learn estimator of functional networks."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bids_decode.api.frames import Run, as_list, as_scan, check_aligned, find_space, open_run, read_signals
+from bids_decode.api.frames import Run, as_list, as_scan, check_aligned, find_space, is_file, open_run, read_signals
 from bids_decode.errors import UsageError
 from bids_decode.networks.personal import fit_person
 from bids_decode.networks.template import choose_template_rank, fit_template
@@ -79,7 +80,9 @@ class FunctionalNetworks(BaseEstimator):
                 (open_run(as_scan(firsts[0]).data, None)[0].n_locations,) * 2, dtype=np.float32
             )
         else:
-            meshes = load_meshes(self.space_.mesh_sizes, settings.features.mesh, "")
+            first = as_scan(firsts[0]).data
+            named = is_file(first) and re.search(r"(?:^|_)space-([a-zA-Z0-9]+)", Path(first).name)
+            meshes = load_meshes(self.space_.mesh_sizes, settings.features.mesh, named[1] if named else "")
             self.adjacency_ = self.space_.neighbours({hemi: faces for hemi, (_, faces) in meshes.items()})
         readers = [partial(clean_runs, person, self.space_, self.tr) for person in people]
         device = choose_device(settings.execution)

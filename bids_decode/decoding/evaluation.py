@@ -9,8 +9,8 @@ from bids_decode.decoding.recording import Recording
 
 
 def evaluate(fit: Fit, recording: Recording, *, seed: list[int]) -> dict[str, np.ndarray]:
-    """The arrays of an `Outcome`. Runs go one at a time, so that no result depends on its company."""
-    (outputs,) = fit.model.predict([recording])
+    """The arrays of an `Outcome`."""
+    outputs = fit.predict(recording)
     arrays = {"outputs": outputs.astype(np.float32), "labels": recording.labels, "blocks": bridge_gaps(recording)}
     if fit.linear is None or fit.clock is None or not recording.scored.any():
         return arrays

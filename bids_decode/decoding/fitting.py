@@ -23,7 +23,10 @@ MOST_LAG_RUNS = 60
 
 @dataclass(frozen=True)
 class Fit:
-    """A trait has no `linear` and no clocks. `lag` is in seconds."""
+    """A trait has no `linear` and no clocks. `lag` is in seconds.
+
+    skips_masked : whether masked frames are cut out of a run, so that their number cannot give a trait away
+    """
 
     decoder: str
     model: Model
@@ -31,11 +34,19 @@ class Fit:
     clock: np.ndarray | None
     order_clocks: dict[str, np.ndarray]
     lag: float
+    skips_masked: bool = False
+
+    def predict(self, recording: Recording) -> np.ndarray:
+        """(n_frames, n_outputs). Runs go one at a time, so that no result depends on its company."""
+        if not self.skips_masked:
+            return self.model.predict([recording])[0]
+        return self.model.predict([recording.without_masked()])[0][(recording.usable.cumsum() - 1).clip(0)]
 
     def describe(self) -> dict[str, Any]:
         return {
             "decoder": self.decoder,
             "lag": self.lag,
+            "skips_masked": self.skips_masked,
             "config": self.model.config,
             "history": list(self.model.history),
             "linear": self.linear.config if self.linear else None,
@@ -56,7 +67,7 @@ class Fit:
         linear = restore("linear", about["linear"], "linear.") if about["linear"] else None
         clock = tensors["clock"].numpy() if linear else None
         order_clocks = {order: own.numpy() for order, own in select(tensors, "clock.").items()}
-        return cls(about["decoder"], model, linear, clock, order_clocks, about["lag"])
+        return cls(about["decoder"], model, linear, clock, order_clocks, about["lag"], about.get("skips_masked", False))
 
 
 def fit_decoder(
@@ -65,9 +76,10 @@ def fit_decoder(
     """`label_runs(lag)` gives the training runs. With a `lag` of None it is chosen on them."""
     lag = choose_lag(label_runs, plan) if lag is None else lag
     recordings = label_runs(lag)
-    model = model_class(plan.decoder).fit(recordings, plan, start=start)
     if plan.n_states is None:
-        return Fit(plan.decoder, model, None, None, {}, lag)
+        model = model_class(plan.decoder).fit([run.without_masked() for run in recordings], plan, start=start)
+        return Fit(plan.decoder, model, None, None, {}, lag, skips_masked=True)
+    model = model_class(plan.decoder).fit(recordings, plan, start=start)
     linear = model if plan.decoder == "linear" else _fit_linear(recordings, plan)
     clock = fit_clock([run.labels for run in recordings], plan.n_states)
     return Fit(plan.decoder, model, linear, clock, fit_order_clocks(recordings, plan.n_states), lag)

@@ -50,6 +50,10 @@ class Recording:
         values = self.values[frames] if isinstance(self.values, np.ndarray) else _Rearranged(self.values, frames)
         return replace(self, values=values, labels=self.labels[frames], usable=self.usable[frames])
 
+    def without_masked(self) -> Self:
+        """What a decoder that sees neighbouring frames trains on, or it would learn which states are masked more."""
+        return self if self.usable.all() else self.take(np.flatnonzero(self.usable))
+
 
 @dataclass(frozen=True)
 class _Rearranged:

@@ -10,9 +10,10 @@ import pandas as pd
 from bids_decode.decoding import metrics
 from bids_decode.decoding.recording import UNSCORED
 
-CONTROLS = ("clock", "linear", "reordered")
-# The clock is near when it makes up this much of the decoder's lead over chance.
+CONTROLS = ("clock", "linear", "reordered", "motion")
+# A control is near when it makes up this much of the decoder's lead over chance.
 NEAR = 0.75
+SMALLEST_LEAD = 0.05
 LONGEST_SINCE = 40.0  # seconds
 Tables = dict[str, pd.DataFrame]
 
@@ -25,6 +26,7 @@ class Outcome:
     blocks : the labels with censored frames bridged
     linear, clock, reordered, votes : confusion counts of the controls, and of whole blocks
     order_clock : those of the clock for this run's order of blocks; None if the model never saw that order
+    motion : those of a decoder of head motion; None if nothing is known of it
     lost : (n_features, n_states) right frames that are lost when each feature is zeroed
     """
 
@@ -43,6 +45,7 @@ class Outcome:
     reordered: np.ndarray | None = None
     votes: np.ndarray | None = None
     order_clock: np.ndarray | None = None
+    motion: np.ndarray | None = None
     lost: np.ndarray | None = None
 
     @property
@@ -61,8 +64,8 @@ def group_by(outcomes: Sequence[Outcome], name: str) -> dict[Any, list[Outcome]]
     return groups
 
 
-def is_near(clock: float, accuracy: float, chance: float) -> bool:
-    return bool(clock - chance > 0.05 and clock - chance >= NEAR * (accuracy - chance))
+def is_near(control: float, accuracy: float, chance: float) -> bool:
+    return bool(control - chance > SMALLEST_LEAD and control - chance >= NEAR * (accuracy - chance))
 
 
 def score_states(outcomes: Sequence[Outcome], states: Sequence[str]) -> tuple[dict[str, Any], Tables]:
@@ -71,15 +74,16 @@ def score_states(outcomes: Sequence[Outcome], states: Sequence[str]) -> tuple[di
     totals = np.array([pool(own).sum() for own in units])
     hits = {name: np.array([pool(own, name).trace() for own in units]) for name in ("decoder", "linear")}
     scores = _summarise(outcomes)
-    controls, orders = {name: scores.pop(name) for name in CONTROLS}, _compare_orders(outcomes)
+    controls, orders = {name: scores.pop(name) for name in _list_controls(outcomes)}, _compare_orders(outcomes)
     clocks = controls["clock"], orders["clock_by_order"]
     scores |= {
         "accuracy_interval": metrics.find_interval(hits["decoder"], totals),
         "balanced_chance": 1 / confusion.any(axis=1).sum(),
         "controls": controls,
-        "balanced_controls": {name: metrics.balanced_accuracy(pool(outcomes, name)) for name in CONTROLS},
+        "balanced_controls": {name: metrics.balanced_accuracy(pool(outcomes, name)) for name in controls},
         "p_against_linear": metrics.compare_paired(hits["decoder"] / totals, hits["linear"] / totals),
         "clock_is_near": is_near(max(clocks), scores["accuracy"], scores["chance"]),
+        "motion_is_near": "motion" in controls and is_near(controls["motion"], scores["accuracy"], scores["chance"]),
         "orders": orders,
         "n_units": len(units),
         "recall": dict(zip(states, metrics.recall(confusion), strict=True)),
@@ -109,6 +113,10 @@ def _compare_orders(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     }
 
 
+def _list_controls(outcomes: Sequence[Outcome]) -> list[str]:
+    return [name for name in CONTROLS if all(getattr(outcome, name) is not None for outcome in outcomes)]
+
+
 def _summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     confusion = pool(outcomes)
     return {
@@ -116,7 +124,7 @@ def _summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "balanced_accuracy": metrics.balanced_accuracy(confusion),
         "chance": metrics.chance(confusion),
         "n_frames": confusion.sum(),
-    } | {name: metrics.accuracy(pool(outcomes, name)) for name in CONTROLS}
+    } | {name: metrics.accuracy(pool(outcomes, name)) for name in _list_controls(outcomes)}
 
 
 def _describe(own: Sequence[Outcome]) -> dict[str, Any]:
@@ -183,16 +191,25 @@ def score_trait(outcomes: Sequence[Outcome], observed: dict[str, float], *, seed
     table = pd.DataFrame(
         _describe(own)
         | {"observed": observed.get(label, np.nan), "predicted": np.vstack([o.outputs[o.usable] for o in own]).mean()}
+        | {
+            "usable_frames": np.mean([o.usable.sum() for o in own]),
+            "usable_share": np.mean([o.usable.mean() for o in own]),
+        }
         for label, own in group_by(outcomes, "participant").items()
     )
     truth, predicted = table["observed"].to_numpy(float), table["predicted"].to_numpy(float)
     # A model that learns nothing predicts its training mean, which gives a negative r across folds.
     r, p = metrics.correlate_ranks(truth, predicted, seed=seed, one_sided=True)
+    # The size of a correlation is what a line through that measure would reach, whichever way it slopes.
+    sizes = {
+        column: abs(metrics.correlate_ranks(truth, table[column].to_numpy(float), seed=seed)[0])
+        for column in ("mean_fd", "usable_frames", "usable_share")
+    }
     scores = {
         "spearman_r": r,
         "permutation_p": p,
-        # The size of the correlation is what a line through motion would reach, whichever way it slopes.
-        "motion_r": abs(metrics.correlate_ranks(truth, table["mean_fd"].to_numpy(float), seed=seed)[0]),
+        "motion_r": sizes["mean_fd"],
+        "amount_r": np.fmax(sizes["usable_frames"], sizes["usable_share"]),
         "mean_absolute_error": (table["observed"] - table["predicted"]).abs().mean(),
         "n_observed": np.isfinite(truth).sum(),
     }

@@ -21,6 +21,7 @@ N_COMPCOR = 6
 STRATEGIES = {
     "none": (),
     "motion": ("motion",),
+    "motion15": ("motion", "speed"),
     "motion24": ("motion", "expansion"),
     "simple": ("motion", "expansion", "tissue", "cosine"),
     "gsr": ("motion", "expansion", "tissue", "cosine", "global"),
@@ -97,10 +98,14 @@ def _numbered(table: Table, stem: str) -> list[str]:
 
 
 def _read_part(table: Table, part: str) -> np.ndarray:
-    if part == "expansion":
+    if part in ("expansion", "speed"):
         motion = _read_part(table, "motion")
         change = np.diff(motion, axis=0, prepend=motion[:1])
-        return np.hstack([change, motion**2, change**2])
+        if part == "expansion":
+            return np.hstack([change, motion**2, change**2])
+        # An artefact follows the speed whichever way the head moves, and lingers for a frame.
+        speed = np.nan_to_num(_read_displacement(table))
+        return np.column_stack([change, speed, speed**2, np.r_[0, speed[:-1]]])
     names = {
         "motion": lambda: _motion_names(table),
         "tissue": lambda: ["white_matter", "csf"],

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bids_decode.decoding.labels import REST, Event, count_overlaps, find_frames, label_frames, lag_in_frames
+from bids_decode.decoding.labels import REST, Event, assign_frames, label_frames
 from bids_decode.decoding.recording import UNSCORED
 from bids_decode.errors import DataError
 from bids_decode.files import check_file
+from bids_decode.inputs.conditions import interpret_events
 from bids_decode.inputs.confounds import Confounds, no_confounds, read_confounds
-from bids_decode.inputs.events import LabelMap, check_timing, interpret_events, read_events
+from bids_decode.inputs.events import LabelMap, check_timing, read_events
 from bids_decode.inputs.problems import Problems
 from bids_decode.inputs.run import Run
 from bids_decode.inputs.timing import Timing, read_timing
@@ -76,14 +77,19 @@ class CheckedRun:
         counts = Counter(self.label_frames(states, lag).tolist())
         return {state: counts[index] for index, state in enumerate(states) if counts[index]}
 
+    def assign_frames(self, lag: float) -> np.ndarray:
+        tr, start = self.timing.tr, self.timing.start
+        return assign_frames(self.events or (), n_frames=len(self.usable), tr=tr, start=start, lag=lag)
+
     def count_unseen_events(self, lag: float) -> int:
-        """Events during which no frame falls."""
-        times = self.onsets - lag_in_frames(lag, self.timing.tr) * self.timing.tr
-        frames = (find_frames(event, times) for event in self.events or () if event.label is not None)
-        return sum(not len(times[own]) for own in frames)
+        """Events that lie outside the run, or whose frames others hold."""
+        holders = set(self.assign_frames(lag).tolist())
+        return sum(event.is_condition and index not in holders for index, event in enumerate(self.events or ()))
 
 
-def inspect_run(run: Run, settings: Settings, *, label_map: LabelMap, problems: Problems) -> CheckedRun | None:
+def inspect_run(
+    run: Run, settings: Settings, *, label_map: LabelMap, problems: Problems, event_problems: Problems
+) -> CheckedRun | None:
     """None if the run has a fault. Each file is tried, so that all of its faults show at once."""
     checked, rows = None, None
     needs_events = run.events and not run.is_rest and not settings.decoding.target
@@ -91,18 +97,17 @@ def inspect_run(run: Run, settings: Settings, *, label_map: LabelMap, problems: 
         with problems.collect():
             check_file(path)
     with problems.collect():
-        rows = read_events(run.events, column=settings.labelling.column) if needs_events else []
-    with problems.collect():
         checked = _inspect_frames(run, settings)
-        if rows:
-            check_timing(rows, run.events[0], seconds=checked.onsets[-1] + checked.timing.tr)
+    with event_problems.collect():
+        read = read_events(run.events, column=settings.labelling.column) if needs_events else []
+        if read and checked:
+            check_timing(read, run.events[0], seconds=checked.onsets[-1] + checked.timing.tr)
+        rows = read
     if checked is None or not rows:
         return checked if rows is not None else None
-    events, counts = interpret_events(rows, task=run.task, label_map=label_map, join_gap=settings.labelling.join_gap)
-    counts["overlap an earlier one of another label"] = count_overlaps(events)
-    notes = checked.notes + [f"{count} event(s) {what}" for what, count in counts.items() if count]
+    events, notes = interpret_events(rows, task=run.task, label_map=label_map, join_gap=settings.labelling.join_gap)
     is_labelled = any(event.label is not None for event in events)
-    return replace(checked, rows=rows, events=events if is_labelled else None, notes=notes)
+    return replace(checked, rows=rows, events=events if is_labelled else None, notes=checked.notes + notes)
 
 
 def _inspect_frames(run: Run, settings: Settings) -> CheckedRun:
@@ -114,7 +119,9 @@ def _inspect_frames(run: Run, settings: Settings) -> CheckedRun:
     timing = read_timing(run, header, dummy_scans=cleaning.dummy_scans)
     n_frames = len(timing.stored)
     denoise = _choose_strategy(run, settings)
-    confounds = read_confounds(run.confounds, denoise, n_frames=n_frames) if run.confounds else no_confounds(n_frames)
+    confounds = no_confounds(n_frames)
+    if run.confounds:
+        confounds = read_confounds(run.confounds, denoise, n_frames=n_frames, stored=timing.stored)
     checked = CheckedRun(
         run=run,
         header=header,
@@ -135,7 +142,7 @@ def _choose_strategy(run: Run, settings: Settings) -> str:
         )
     # A stream needs nothing but its frames, and other pipelines have denoised theirs already.
     is_plain = (settings.decoding.causal and not run.is_rest) or run.is_postprocessed
-    return asked or ("motion" if run.confounds and not is_plain else "none")
+    return asked or (settings.cleaning.default_denoise if run.confounds and not is_plain else "none")
 
 
 def _find_exclusion(checked: CheckedRun, max_mean_fd: float | None) -> str | None:

@@ -1,20 +1,21 @@
 """The chosen runs of a study, checked."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 from tqdm import tqdm
 
-from bids_decode.errors import DataError, MissingInputError, NothingMatchedError
-from bids_decode.inputs.events import LabelMap, check_spellings
+from bids_decode.errors import DataError, MissingInputError, NothingMatchedError, UserError
+from bids_decode.inputs.events import LabelMap
 from bids_decode.inputs.flavours import UNALIGNED, Preference, space_name
 from bids_decode.inputs.inspection import CheckedRun, inspect_run
 from bids_decode.inputs.pairing import Index
 from bids_decode.inputs.problems import Problems
 from bids_decode.inputs.selection import Chosen, choose_runs
+from bids_decode.inputs.tasks import TaskEvents, check_tasks
 from bids_decode.settings import Settings
 from bids_decode.spaces.formats import format_of
 from bids_decode.spaces.parcels import ParcelSpace
@@ -77,15 +78,19 @@ def check_study(
         and not any(run.events for run in chosen.runs if not run.is_rest)
     ):
         problems.errors.append(_explain_no_events(index, chosen))
-    left_out, kept = dict(chosen.left_out), []
+    left_out, kept, by_task = dict(chosen.left_out), list[CheckedRun](), defaultdict[str, TaskEvents](TaskEvents)
     for run in tqdm(chosen.runs, desc="Checking runs", delay=2, leave=False, disable=None):
         if run.is_rest and not with_networks:
             continue
-        checked = inspect_run(run, settings, label_map=label_map, problems=problems)
+        task = by_task[run.task]
+        checked = inspect_run(run, settings, label_map=label_map, problems=problems, event_problems=task.problems)
         if checked and (reason := checked.left_out or (events_needed and _lacks_events(checked))):
             left_out[run.name] = reason
         elif checked:
-            kept.append(checked)
+            (kept if run.is_rest else task.runs).append(checked)
+    usable, unusable = check_tasks(by_task, settings, label_map, problems)
+    kept += [usable[run.name] for run in chosen.runs if run.name in usable]
+    left_out |= unusable
     tasks, rest = (group_by_participant([run for run in kept if run.run.is_rest == flag]) for flag in (False, True))
     network_runs = {label: rest.get(label, own) for label, own in tasks.items()} if with_networks else {}
     is_fitted = not (settings.features.template and settings.networks.network_fit == "group")
@@ -102,7 +107,7 @@ def check_study(
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(left_out.items())[:20])
         problems.errors.append((DataError if is_whole else NothingMatchedError)(f"No run is left to decode:{reasons}"))
     network_runs = {label: own for label, own in network_runs.items() if label in tasks}
-    problems.errors += _compare_runs([run for own in tasks.values() for run in own], label_map)
+    problems.errors += _compare_parcels([run for own in tasks.values() for run in own])
     for label, own in tasks.items():
         problems.errors += _compare_grids([*own, *network_runs.get(label, ())])
     return Study(
@@ -123,11 +128,13 @@ def _lacks_events(checked: CheckedRun) -> str | None:
 
 
 def _explain_no_events(index: Index, chosen: Chosen) -> MissingInputError:
+    if index.datasets.is_hcp:
+        return MissingInputError("No events for the task runs: their folders have no EVs/*.txt. Download those too.")
     raw, name = index.datasets.raw, chosen.runs[0].name
     where = (
         f"{raw} has none such as {name}_events.tsv"
         if raw
-        else "fMRIPrep's output has none, and no raw dataset was found"
+        else "the preprocessed dataset has none, and no raw dataset was found"
     )
     return MissingInputError(f"No events for the task runs: {where}. Name the raw dataset with --raw.")
 
@@ -159,14 +166,9 @@ def _compare_grids(runs: list[CheckedRun]) -> list[DataError]:
     ]
 
 
-def _compare_runs(runs: list[CheckedRun], label_map: LabelMap) -> list[DataError]:
-    sources: dict[str, dict[str, Path]] = {}
-    errors = []
+def _compare_parcels(runs: list[CheckedRun]) -> list[UserError]:
+    problems = Problems()
     for run in runs:
-        for label in run.labels:
-            sources.setdefault(run.run.task, {}).setdefault(label, run.run.events[0])
-        try:
+        with problems.collect():
             ParcelSpace(runs[0].header.names).check_names(run.run.bold[0], run.header.names)
-        except DataError as error:
-            errors.append(error)
-    return errors + [error for own in sources.values() for error in check_spellings(own, label_map)]
+    return problems.errors

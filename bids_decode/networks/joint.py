@@ -56,4 +56,4 @@ def fit_jointly(
             summary = unpack(kept)
             weights = refit(stash, summary, coupling.clip(0).astype(np.float32), len(people) - 1)
             if sweep == N_SWEEPS:
-                yield Networks(weights, template.template_hash), assess(weights, template.weights, summary)
+                yield Networks(weights), assess(weights, template.weights, summary)

@@ -17,7 +17,6 @@ class Networks:
     """The maps of a group or of one person, in the order of the template."""
 
     weights: np.ndarray  # (n_networks, n_locations) float32, >= 0, each map with peak 1 unless it is empty
-    template_hash: str
     coupling: np.ndarray | None = None  # like weights: the sum of squared personal maps; templates only
     n_people: int = 0  # how many people that sum runs over
     rank: int = 0  # of those people's summaries

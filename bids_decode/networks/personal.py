@@ -30,7 +30,7 @@ def fit_person(
     else:
         solve = partial(solve_maps, adjacency=adjacency, options=options, device=device, n_threads=n_threads)
         weights = solve(summary, template.weights, others=template.coupling, n_others=template.n_people)
-    return Networks(weights, template.template_hash), assess(weights, template.weights, summary)
+    return Networks(weights), assess(weights, template.weights, summary)
 
 
 def summarise_for(template: Networks, person: Person, stash: Stash | None, *, device: str) -> Summary:

@@ -1,6 +1,7 @@
 """Group networks from a sample of people."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
@@ -78,7 +79,7 @@ def fit_template(
     coupling = np.zeros_like(weights)
     for own in _map_people(fit_own, len(people), n_jobs, "Template: coupling"):
         coupling += own**2
-    return Networks(weights, "", coupling, len(people), rank)
+    return Networks(weights, coupling, len(people), rank)
 
 
 def choose_template_rank(options: NetworkOptions) -> int:
@@ -124,7 +125,8 @@ def _choose_number(asked: int | str | None, estimates: list[Dimension], group: S
             raise DataError(f"--n-networks is {asked}, but {sizes} carry at most {most}. Lower it.")
         return asked
     most = min(n_locations // USUAL_LOCATIONS, group.n_frames // 2, most)
-    found = int(np.median([estimate.n_signals for estimate in estimates])) if estimates else DEFAULT_NETWORKS
+    # The higher median, because a network too few costs more than one too many.
+    found = statistics.median_high([estimate.n_signals for estimate in estimates] or [DEFAULT_NETWORKS])
     if asked == "auto":
         if not estimates:
             raise DataError(f"--n-networks auto needs longer runs or more locations ({sizes}). Give a number.")

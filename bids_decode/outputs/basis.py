@@ -87,7 +87,7 @@ class Basis:
 
     def networks(self) -> Networks:
         weights, about = self.maps().toarray(), self.about
-        return Networks(weights, self.hash, self.array("coupling"), about["n_people"], about.get("rank", 0))
+        return Networks(weights, self.array("coupling"), about["n_people"], about.get("rank", 0))
 
     def neighbours(self) -> sparse.csr_array:
         return self.space.neighbours({hemi: np.asarray(self.array(f"faces.{hemi}")) for hemi in self.space.mesh_sizes})

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 RECORD, WEIGHTS, TEMPLATE = "model.json", "weights.safetensors", "template.safetensors"
+OPTIONS_IF_ABSENT = {"default_denoise": "motion"}  # what was in force for the models that do not record them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +126,7 @@ def load_decoder(folder: Path) -> Decoder:
     if TEMPLATE not in record["Files"]:
         raise DataError(f"{folder} is a fold model. Name its parent, which gives each person the right fold.")
     values = {own.name: record[own.name] for own in fields(Decoder) if own.name in record}
+    values["options"] = OPTIONS_IF_ABSENT | record["options"]
     values["members"] = [Member(**member) for member in record["members"]]
     return Decoder(folder=folder, fingerprint=record["Fingerprint"], **values)
 

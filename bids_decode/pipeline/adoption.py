@@ -19,13 +19,13 @@ from bids_decode.spaces.parcels import ParcelSpace
 FIXED = ("decoder", "recipe", "causal", "features")
 # The other network options only shape the template.
 PERSONAL_FIT = tuple(f.name for f in fields(NetworkOptions) if f.name not in ("n_networks", "prune", "template_size"))
-PREPARATION = ("denoise", "fd_threshold", *PERSONAL_FIT)
+PREPARATION = ("denoise", "default_denoise", "fd_threshold", *PERSONAL_FIT)
 MEANING = ("label_column", "join_gap", "lag", "across_tasks", "target")
 
 
 def record_options(settings: Settings, runs: Sequence[CheckedRun], basis_kind: str) -> dict[str, Any]:
     """The options that a model keeps, with those that the data decided filled in."""
-    values = settings.as_options()
+    values = settings.as_options() | vars(settings.cleaning)
     options = {name: values[name] for name in (*FIXED, *PREPARATION, *MEANING, "dummy_scans", "group_column")}
     strategies = {run.denoise for run in runs}
     if len(strategies) == 1 and not settings.decoding.causal:

@@ -13,7 +13,12 @@ from bids_decode.report.drawing import LINE, MOST_VECTOR_POINTS, WIDTH, Chart
 from bids_decode.report.results import Result
 from bids_decode.report.wording import capital, number, p_value, percent, shorten, shorten_all
 
-CONTROLS = {"reordered": "Blocks reordered", "linear": "Linear, single frames", "clock": "Clock, no brain data"}
+CONTROLS = {
+    "reordered": "Blocks reordered",
+    "linear": "Linear, single frames",
+    "clock": "Clock, no brain data",
+    "motion": "Head motion alone",
+}
 MOST_NAMED = 40
 
 
@@ -46,11 +51,12 @@ def _mark_chance(axes: Axes, chance: float) -> None:
 
 def draw_controls(result: Result) -> Chart:
     metrics, name = result.metrics, f"{result.unit}s"
-    table, labels = result.table(name), [capital(result.decoder), *CONTROLS.values()]
-    figure, (axes,) = drawing.make_grid(height=1.8, left=drawing.measure(labels) + 0.25, right=0.8)
+    controls = {name: label for name, label in CONTROLS.items() if name in metrics["controls"]}
+    table, labels = result.table(name), [capital(result.decoder), *controls.values()]
+    figure, (axes,) = drawing.make_grid(height=0.45 * len(labels), left=drawing.measure(labels) + 0.25, right=0.8)
     scatter_row(axes, 0, table["accuracy"], BRIGHT)
     _mark_score(axes, 0, metrics["accuracy"], metrics["accuracy_interval"])
-    for row, control in enumerate(CONTROLS, 1):
+    for row, control in enumerate(controls, 1):
         scatter_row(axes, row, table[control], MUTED)
         _mark_score(axes, row, metrics["controls"][control])
     _mark_chance(axes, metrics["chance"])

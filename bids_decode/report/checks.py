@@ -29,7 +29,7 @@ def draw_errors(result: Result) -> Chart:
     transitions = transitions[transitions["n_frames"] >= FEWEST_FRAMES * transitions["n_frames"].max()]
     near.axvline(0, color=FAINT, linewidth=0.9)
     near.plot(transitions["seconds"], transitions["accuracy"], color=ACCENT, linewidth=0.8)
-    sizes = 20 * transitions["n_frames"] / transitions["n_frames"].max()
+    sizes = 20 * transitions["n_frames"].to_numpy(float) / transitions["n_frames"].max()
     near.scatter(transitions["seconds"], transitions["accuracy"], sizes, color=ACCENT, linewidths=0)
     near.set(title="Around a change of state", xlabel="Seconds from the change")
     along.plot(course["seconds"], course["accuracy"], color=ACCENT, linewidth=1)

@@ -9,6 +9,7 @@ import jinja2
 
 from bids_decode.errors import MissingInputError
 from bids_decode.report import drawing, wording
+from bids_decode.report.cautions import list_limits, list_rivals
 from bids_decode.report.colours import colour_states
 from bids_decode.report.group import describe_group
 from bids_decode.report.inside import name_map
@@ -28,7 +29,9 @@ class Page:
 def _load_templates() -> jinja2.Environment:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("bids_decode.report"), autoescape=True)
     filters = (wording.percent, wording.number, wording.p_value, wording.seconds, wording.count, wording.capital)
-    environment.filters |= {function.__name__: function for function in (*filters, colour_states, name_map)}
+    environment.filters |= {
+        function.__name__: function for function in (*filters, colour_states, name_map, list_limits, list_rivals)
+    }
     environment.tests["known"] = wording.is_known
     return environment
 

@@ -54,10 +54,9 @@ class Settings:
 
     def with_options(self, **values: Any) -> Self:
         settings = self
-        for option in list_options():
-            if option.name in values:
-                section = replace(getattr(settings, option.section), **{option.name: values[option.name]})
-                settings = replace(settings, **{option.section: section})
+        for name, section in list_sections().items():
+            own = {option.name: values[option.name] for option in fields(section) if option.name in values}
+            settings = replace(settings, **{name: replace(getattr(settings, name), **own)})
         return settings
 
     def as_options(self) -> dict[str, Any]:
@@ -84,7 +83,8 @@ def list_sections() -> dict[str, Any]:
 def list_options() -> Iterator[Option]:
     for section, options in list_sections().items():
         for option in fields(options):
-            yield Option(option.name, section, option.default, option.metadata["option"])
+            if "option" in option.metadata:
+                yield Option(option.name, section, option.default, option.metadata["option"])
 
 
 def explain_unknown(name: str) -> str:

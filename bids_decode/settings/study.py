@@ -67,13 +67,13 @@ class Cleaning:
     denoise: str | None = option(
         None,
         str,
-        "confounds to regress out (default: motion where a run has confounds; none with --causal)",
-        choices=["none", "motion", "motion24", "simple", "gsr", "acompcor"],
+        "confounds to regress out (default: motion15 where a run has confounds; none with --causal)",
+        choices=["none", "motion", "motion15", "motion24", "simple", "gsr", "acompcor"],
     )
     dummy_scans: int | None = option(
         None,
         int,
-        "first frames to mask or, for parcel tables, that were cut out (default: as the files say)",
+        "first frames to mask, or that were cut out of the files (default: as the files say)",
         minimum=0,
     )
     fd_threshold: float = option(
@@ -82,6 +82,8 @@ class Cleaning:
     max_mean_fd: float | None = option(
         None, float, "runs with more mean framewise displacement, in mm, are left out", minimum=0
     )
+    # No option: what stands in for `denoise` where a run has confounds. A model brings its own.
+    default_denoise: str = "motion15"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +100,7 @@ class Labelling:
         "seconds by which states follow events, or 'auto' to choose on training people "
         "(default: 6, or that of --model)",
         words=["auto"],
-        minimum=0,
+        minimum=-30,
         maximum=30,
         metavar="SECONDS",
     )

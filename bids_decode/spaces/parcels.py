@@ -1,7 +1,5 @@
 """Named parcels: time-series tables and CIFTI ptseries."""
 
-import csv
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -10,6 +8,7 @@ from typing import Any, Self
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from bids_decode.errors import DataError, UsageError
@@ -18,6 +17,7 @@ from bids_decode.spaces.base import MapFile, Space
 from bids_decode.spaces.cifti import read_cifti_axis, read_cifti_header
 from bids_decode.spaces.columns import Signals, read_signals
 from bids_decode.spaces.header import Header, check_size, reading
+from bids_decode.spreadsheet import format_table, unescape
 
 # A parcel with gaps in more of a run's frames than this is given up, rather than all of those frames.
 MOST_GAPS = 0.2
@@ -71,10 +71,8 @@ class ParcelSpace(Space):
         return next(self.stream(paths))
 
     def encode(self, maps: np.ndarray, names: Sequence[str]) -> list[MapFile]:
-        text = io.StringIO()
-        rows = ([f"{value:.5g}" for value in row] for row in maps.tolist())
-        csv.writer(text, delimiter="\t", lineterminator="\n").writerows([self.names, *rows])
-        return [MapFile(".tsv", {}, lambda file: file.write(text.getvalue().encode()))]
+        text = format_table(pd.DataFrame(maps, columns=list(self.names)), float_format="%.5g")
+        return [MapFile(".tsv", {}, lambda file: file.write(text.encode()))]
 
     def neighbours(self, faces: dict[str, np.ndarray]) -> sparse.csr_array:
         raise UsageError("Parcels have no neighbours, so networks cannot be fitted to them.")
@@ -82,7 +80,8 @@ class ParcelSpace(Space):
 
 def _read(path: Path) -> Signals:
     if path.suffix != ".nii":
-        return read_signals(path)
+        signals = read_signals(path)
+        return signals._replace(names=tuple(map(unescape, signals.names)))
     read_cifti_header(path, whole=True)
     names = tuple(read_cifti_axis(path, nib.cifti2.ParcelsAxis).name.tolist())
     with reading(path):

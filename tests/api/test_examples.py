@@ -66,7 +66,7 @@ def hcp(tmp_path_factory):
 
 def test_openneuro(small_study, tmp_path, capsys):
     example("openneuro")(small_study / "derivatives/fmriprep", tmp_path, decoder="linear", **QUICK)
-    assert "demo: 0.7" in capsys.readouterr().out
+    assert "demo: 0.6" in capsys.readouterr().out
 
 
 def test_apply_model(small_results, person):

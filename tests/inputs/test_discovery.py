@@ -201,7 +201,7 @@ def test_fmriprep_before_version_1_2(study, capsys):
             + "0\t0\t0\t0\t0\t0\t0\n" * 39,
         )
     write(study / "task-x_bold.json", {"RepetitionTime": 2})
-    assert dry_run(capsys, study)[0][["denoising", "usable", "tr"]].to_numpy().tolist() == [["motion", 39, 2]] * 2
+    assert dry_run(capsys, study)[0][["denoising", "usable", "tr"]].to_numpy().tolist() == [["motion15", 39, 2]] * 2
 
 
 def test_the_hcp_layout(tmp_path, capsys):

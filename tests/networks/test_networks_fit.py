@@ -53,7 +53,7 @@ def test_template_finds_the_planted_networks(template):
 
 
 def test_coupling_sums_the_samples_squared_maps(template):
-    bare = Networks(template.weights, "")
+    bare = Networks(template.weights)
     expected = sum(fit([COHORT.rest(i)], bare)[0].weights ** 2 for i in range(6))
     np.testing.assert_allclose(template.coupling, expected, atol=0.05)
 
@@ -168,7 +168,7 @@ def test_several_runs_beat_one_and_may_differ_in_coverage(template):
 def test_a_binary_atlas_with_an_empty_parcel_serves_as_a_template():
     labels = COHORT.population.argmax(axis=0)
     atlas = (labels == np.arange(9)[:, None]).astype(np.float32)
-    networks, quality = fit([COHORT.rest(30)], Networks(atlas, "elsewhere"))
+    networks, quality = fit([COHORT.rest(30)], Networks(atlas))
     assert list(quality.flag) == ["ok"] * 8 + ["empty"]
     assert agree(networks.weights[:8], COHORT.plant(30)) > 0.95
 

@@ -38,7 +38,7 @@ def read_first_map(out):
     return nib.load(next(out.glob("group/*_activation.nii.gz"))).get_fdata()[..., 0]
 
 
-@pytest.mark.parametrize("baselines", [("fix",) * 4, ("fix", "rest", "rest", "rest")])
+@pytest.mark.parametrize("baselines", [("off",) * 4, ("off", "rest", "rest", "rest")])
 def test_activation_is_found_where_the_events_leave_no_rest(tmp_path, baselines):
     out = compute(write_study(tmp_path / "study", baselines=baselines), tmp_path / "out", *VOXELS, "--dummy-scans", 3)
     assert np.corrcoef(read_first_map(out).ravel(), (PLANTED[0] - PLANTED.mean(axis=0) * 0.9).ravel())[0, 1] > 0.95

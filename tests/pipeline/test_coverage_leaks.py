@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from studies import MNI, compute, read_metrics, read_tsv, snapshot, write, write_image, write_tiny
 
-from bids_decode import SequenceDecoder
+from bids_decode import SequenceDecoder, load_model
 
 SHAPE, N_FRAMES = (6, 6, 6), 40
 QUICK = ("--folds", "2", "--no-explanation", "--lag", "0")
@@ -125,6 +125,23 @@ def test_a_model_keeps_its_locations_on_a_study_that_covers_more(tmp_path):
     whole = write_study(tmp_path / "whole", "zeros", n_slices=lambda *_: 6)
     model = next(out.glob("models/*"))
     assert_share_read(compute(whole, tmp_path / "applied", "--model", model, "--stop-after", "signals"), 4 / 6)
+
+
+def test_an_applied_model_reads_a_new_studys_tasks_where_all_have_data(tmp_path):
+    whole = write_study(tmp_path / "whole", "zeros", n_slices=lambda *_: 6)
+    model = next(compute(whole, tmp_path / "out", *ACROSS, "--features", "voxels").glob("models/*"))
+    assert_share_read(compute(write_study(tmp_path / "study", "zeros"), tmp_path / "applied", "--model", model), 4 / 6)
+
+
+def test_in_python_a_model_ignores_what_it_was_not_trained_on(tmp_path):
+    atlas = write_image(tmp_path / "atlas.nii.gz", (1 + np.indices(SHAPE)[0] // 2).astype(np.uint8))
+    out = compute(write_study(tmp_path / "study", "zeros"), tmp_path / "out", *ACROSS, "--causal", "--atlas", atlas)
+    model, affine = load_model(next(out.glob("models/*"))), nib.load(atlas).affine
+    whole = nib.Nifti1Image(draw_run(99), affine)
+    expected = model.predict_proba(nib.Nifti1Image(draw_run(99) * (np.arange(6) < 4)[:, None], affine), tr=2)
+    np.testing.assert_allclose(model.predict_proba(whole, tr=2), expected, atol=1e-3)
+    stream = model.stream(tr=2)
+    np.testing.assert_allclose([stream.step(volume) for volume in nib.four_to_three(whole)], expected, atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:Only the")

@@ -80,6 +80,13 @@ def test_a_model_refuses_an_image_whose_header_is_off(model):
         model.predict(nib.Nifti1Image(draw_run(2), move(AFFINE, 40)), tr=2)
 
 
+def test_the_command_refuses_to_apply_a_model_to_a_run_that_is_off(tmp_path, capsys):
+    out = compute(write_study(tmp_path / "study", draw_run(1)), tmp_path / "out", *QUICK, "--features", "voxels")
+    other = write_study(tmp_path / "other", draw_run(2), move(AFFINE, 40))
+    compute(other, tmp_path / "applied", "--model", next(out.glob("models/*")), code=65)
+    assert "shift of 40 mm" in " ".join(capsys.readouterr().err.split())
+
+
 def test_a_stream_refuses_a_volume_that_is_off_and_goes_on(model):
     stream, run = model.stream(tr=2), draw_run(2)
     with pytest.raises(DataError, match="shift of 40 mm"):

@@ -1,13 +1,15 @@
 import csv
 
+import numpy as np
 import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
-from studies import QUICK, compute, write, write_tiny
+from studies import QUICK, compute, dry_run, write, write_tiny
 
 from bids_decode import Results
 from bids_decode.outputs.store import Store
 from bids_decode.outputs.tables import read_tsv
+from bids_decode.spaces.parcels import ParcelSpace
 
 
 def is_formula(cell):
@@ -50,3 +52,16 @@ def test_any_text_is_written_inert_and_read_back_exactly(tmp_path_factory, cells
 def test_a_table_without_escapes_keeps_its_apostrophes(tmp_path):
     write(tmp_path / "table.json", {"Sources": []})
     assert read_tsv(write(tmp_path / "table.tsv", "state\n'=a\n=b\n'c\n"))["state"].tolist() == ["'=a", "=b", "'c"]
+
+
+def test_maps_of_parcels_are_inert_and_read_back(tmp_path):
+    space, maps = ParcelSpace(("=1+1", "-left", "'@x", "plain")), np.float32([[1, -2, 3, 4], [5, 6, 7, -8]])
+    with (tmp_path / "maps.tsv").open("wb") as file:
+        space.encode(maps, ["a", "b"])[0].write(file)
+    assert not any(map(is_formula, read_cells(tmp_path / "maps.tsv")))
+    np.testing.assert_array_equal(space.read([tmp_path / "maps.tsv"]), maps)
+
+
+def test_the_dry_runs_table_is_inert(tmp_path, capsys):
+    write_tiny(tmp_path, events="onset\tduration\ttrial_type\n4\t16\t=1+1\n30\t16\tb\n")
+    assert dry_run(capsys, tmp_path)[0]["frames_per_state"].str.startswith("'=1+1").all()

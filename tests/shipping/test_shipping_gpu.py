@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 import torch
-from studies import compute, snapshot
+from studies import compute, snapshot, write_tiny
 from torch import nn
 
 from bids_decode.decoding.devices import stream_batches
@@ -90,6 +90,15 @@ def test_one_process_fits_networks_and_one_person_at_a_time_is_on_the_gpu(small_
     assert [call.kwargs["device"] for call in fit_person.call_args_list] == [STAND_IN] * 3
     assert max(crowds) == 1
     assert snapshot(on_gpu) == snapshot(on_cpu)
+
+
+@pytest.mark.parametrize(("options", "expected"), [(("--max-steps", "2"), 1), (("--decoder", "linear"), 2)])
+def test_only_folds_on_a_gpu_keep_to_one_process(tmp_path, stand_in, monkeypatch, options, expected):
+    write_tiny(tmp_path / "study")
+    asked, count_workers = [], resources.count_workers
+    monkeypatch.setattr(resources, "count_workers", lambda *arguments: asked.append(count_workers(*arguments)) or 1)
+    compute(tmp_path / "study", tmp_path / "out", "--features", "voxels", "--no-explanation", "--nprocs", "2", *options)
+    assert asked[-2:] == [2, expected]  # participants, then folds
 
 
 def test_training_goes_on_where_compiling_fails(monkeypatch, caplog):

@@ -11,6 +11,7 @@ import requests
 from fetch_templates import fetch_templates
 from studies import compute, write, write_gifti_pair, write_tiny
 
+from bids_decode import FunctionalNetworks
 from bids_decode.errors import MissingInputError
 from bids_decode.outputs.basis import load_basis
 from bids_decode.report.surfaces import find_meshes
@@ -34,6 +35,12 @@ def encode_mesh(name):
     points, faces = np.zeros((MESHES[name][1], 3), "f4"), np.int32([[list(MESHES).index(name), 10, 11]])
     arrays = [nib.gifti.GiftiDataArray(points, "pointset"), nib.gifti.GiftiDataArray(faces, "triangle")]
     return nib.GiftiImage(darrays=arrays).to_bytes()
+
+
+def plant_hemispheres():
+    """(40, 2 * 10242) frames, with one network in each hemisphere."""
+    rng = np.random.default_rng(0)
+    return rng.normal(rng.normal(100, 3, (40, 2)).repeat(10242, axis=1)).astype("f4")
 
 
 @pytest.fixture
@@ -94,12 +101,17 @@ def test_networks_and_the_report_use_the_mesh_of_the_space(meshes, tmp_path, fea
     derived = write_tiny(tmp_path / "study", people=("01",))
     shutil.rmtree(derived / "sub-01")
     write(tmp_path / "study/task-x_bold.json", {"RepetitionTime": 2})
-    rng = np.random.default_rng(0)
-    values = rng.normal(rng.normal(100, 3, (40, 2)).repeat(10242, axis=1)).astype("f4")  # a network in each hemisphere
+    values = plant_hemispheres()
     write_gifti_pair(derived / "sub-01/func/sub-01_task-x", "space-onavg_den-10k_bold.func.gii", values)
     out = compute(tmp_path / "study", tmp_path / "out", *features, level="participant")
     _, faces = find_meshes(load_basis(next(out.rglob("*_basis.safetensors"))))["R"]
     assert faces[0, 0] == list(MESHES).index("onavg-10k")
+
+
+def test_python_takes_the_space_from_the_name_of_the_file(meshes, tmp_path):
+    left, _ = write_gifti_pair(tmp_path / "sub-01_task-rest", "space-onavg_bold.func.gii", plant_hemispheres())
+    neighbours = FunctionalNetworks(2, tr=2).fit([left]).adjacency_
+    assert neighbours[list(MESHES).index("onavg-10k"), 10] and neighbours.nnz == 12
 
 
 @pytest.mark.parametrize(

@@ -188,7 +188,7 @@ def _check_one_grid(recordings: Sequence[Recording]) -> None:
 def _learnable(recordings: Sequence[Recording], plan: Plan) -> list[Recording]:
     if plan.n_states is None:
         recordings = [as_one_state(recording) for recording in recordings if recording.target is not None]
-    if not (learnable := [recording for recording in recordings if recording.scored.any()]):
+    if not (learnable := [recording.without_masked() for recording in recordings if recording.scored.any()]):
         raise DataError("No training run has a usable frame with a known state or trait.")
     return learnable
 

@@ -42,7 +42,7 @@ class ForestModel(ArrayModel):
             raise UsageError("The forest decodes states only. With --target, use --decoder lstm or linear.")
         runs = keep_informative(recordings, plan)
         n_features, features = runs[0].values.shape[1], choose_features(runs, plan.n_states)
-        runs = narrow(runs, features, n_features)
+        runs = [run.without_masked() for run in narrow(runs, features, n_features)]
         # A long window lets a forest recognise the order of blocks, so ours sees single frames.
         window = plan.sequence.forest_window or (WINDOWS[-1] if plan.recipe == "paper" else 1)
         n_trees, leaf, searched, search = TREES[0], LEAVES[0], "", []

@@ -22,6 +22,7 @@ class PaperRecipe(Recipe):
     """Two forward layers of 128 cells read the signals as they are. For a trait, the head has one output."""
 
     def prepare(self, training: Sequence[Recording], validation: Sequence[Recording], plan: Plan) -> TrainingSetup:
+        training = [run.without_masked() for run in training]
         if plan.n_states is None:
             training, validation = self.standardise_targets(training, validation)
         n_steps = plan.sequence.max_steps or N_STEPS

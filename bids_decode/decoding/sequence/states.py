@@ -162,8 +162,7 @@ class StateRecipe(Recipe):
     def _sample(self, runs: Sequence[Recording], tr: float, plan: Plan) -> DrawClips:
         """Clips that hold no order of states. Also notes how common each state is in them."""
         rng, prior = np.random.default_rng(plan.seed), self.arrays["prior"]
-        if self.causal:
-            runs = [_skip_start(run) for run in runs]
+        runs = [(_skip_start(run) if self.causal else run).without_masked() for run in runs]
         if self._has_blocks:
             draw = clips.splice_clips(runs, n_frames=math.ceil(SPLICED_SECONDS / tr), rng=rng)
         else:  # the responses to brief events overlap, and splicing would tear them apart

@@ -10,6 +10,7 @@ from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.study import Study
 from bids_decode.pipeline.call.request import Request
 from bids_decode.pipeline.context import Context
+from bids_decode.spreadsheet import format_table
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def print_runs(context: Context, study: Study) -> None:
     """To standard output, as a TSV, so that it can be saved or piped."""
     if study.runs:
         text, encoding = (
-            tabulate_runs(context, study).to_csv(sep="\t", index=False, na_rep="n/a"),
+            format_table(tabulate_runs(context, study), float_format=None),
             sys.stdout.encoding or "utf-8",
         )
         print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)

@@ -18,6 +18,7 @@ from bids_decode.pipeline.experiments.experiment import Experiment
 from bids_decode.pipeline.experiments.scoring import locate_scores
 from bids_decode.pipeline.features.participants import Participant
 from bids_decode.pipeline.reporting.summaries import list_run_notes
+from bids_decode.report.cautions import list_limits, list_rivals
 
 logger = logging.getLogger(NAME)
 logger.setLevel(logging.DEBUG)
@@ -67,7 +68,8 @@ def announce_study(request: Request) -> None:
     if len(notes) > MOST_NOTES_SHOWN and not context.settings.execution.dry_run:
         logger.info("The log and the reports have such notes on %d more runs.", len(notes) - MOST_NOTES_SHOWN)
     written = {key for run in study.runs for row in run.rows for key in (row.label, f"{run.run.task}:{row.label}")}
-    if context.settings.labelling.label_map and (unused := sorted(study.label_map.keys() - written - {REST})):
+    unused = sorted(study.label_map.keys() - study.label_map.values() - written - {REST})
+    if context.settings.labelling.label_map and unused:
         logger.warning("No selected event has these labels of --label-map: %s.", ", ".join(unused))
     if request.at_group and (fault := find_fault(context.datasets)):
         logger.warning("Accuracy is not related to participants.tsv: %s", fault)
@@ -99,6 +101,8 @@ def announce_replacement(experiment: Experiment) -> None:
 def announce_scores(experiment: Experiment) -> None:
     record = read_record(locate_scores(experiment).path) or {}
     logger.info("%s: %s", experiment.name, record["model_summary"])
+    for rival in list_rivals(record):
+        logger.warning("%s: %s", experiment.name, rival)
     if record.get("spearman_r") is not None:
         logger.info("%s: Spearman's r %.3f (p %.2g).", experiment.name, record["spearman_r"], record["permutation_p"])
     elif record.get("accuracy") is not None:
@@ -112,3 +116,5 @@ def announce_scores(experiment: Experiment) -> None:
                 "separate brain from schedule.",
                 max(record["controls"]["clock"], record["orders"]["clock_by_order"]),
             )
+    for limit in list_limits(record):
+        logger.warning("%s: %s", experiment.name, limit)

@@ -19,7 +19,7 @@ from bids_decode.pipeline.design import folds
 from bids_decode.pipeline.design.identity import Identities
 from bids_decode.pipeline.design.tasks import Task
 from bids_decode.pipeline.experiments.experiment import Experiment
-from bids_decode.pipeline.features.basis import ensure_basis, import_basis
+from bids_decode.pipeline.features.basis import ensure_basis, import_basis, suit_basis
 from bids_decode.pipeline.features.participants import Participant
 from bids_decode.pipeline.features.signatures import ensure_signatures
 
@@ -30,6 +30,7 @@ def find_basis(request: Request) -> Basis:
     context, study, settings = request.context, request.study, request.context.settings
     if request.source and brings_basis(settings):
         basis = import_basis(context, request.source.basis)
+        basis = suit_basis(context, basis, study, lambda: study, at_group=request.at_group, source=request.source)
     else:
         basis = ensure_basis(context, study, cache(partial(_draw_sample, request)), at_group=request.at_group)
     sources = set(basis.about.get("contents", ()))

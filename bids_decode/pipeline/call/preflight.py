@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from bids_decode.decoding.labels import REST
 from bids_decode.errors import OutputError, UsageError, UserError
 from bids_decode.files import check_file
 from bids_decode.inputs.datasets import find_datasets
@@ -36,6 +37,11 @@ def check_everything(bids_dir: Path, store: Store, level: str, settings: Setting
     settings, problems = adopt_options(settings, source), Problems()
     context, index = Context(settings, store, datasets), Index(datasets)
     label_map = read_label_map(settings.labelling.label_map) or (applied.label_map if applied else {})
+    if applied:  # whatever the model knows as a state stays one, be it named like rest or like a response
+        known = {
+            state.rpartition(":")[2] if applied.options["across_tasks"] else state for state in applied.states or ()
+        }
+        label_map = {state: state for state in known - {REST}} | label_map
     participants = choose_participants(index, settings.selection.participant_label)
     study = check_study(
         index, participants, settings, label_map=label_map, preference=prefer(settings, source), problems=problems

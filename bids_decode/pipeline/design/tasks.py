@@ -111,7 +111,7 @@ def check_trainable(context: Context, task: Task) -> None:
             "there is nothing to tell apart. Choose another --label-column, or other tasks with --task."
         )
     if len(task.states) > MAX_STATES:
-        raise DataError(
+        raise UntrainableError(
             f"Task {task.name} has {len(task.states)} states (see {source}); the limit is {MAX_STATES}. "
             "Choose another --label-column, or merge labels with --label-map."
         )
@@ -164,8 +164,6 @@ def _keep_apart(context: Context, study: Study, runs: list[CheckedRun], notes: l
 
 def _list_states(context: Context, runs: Sequence[CheckedRun], notes: list[str]) -> list[str]:
     labels = {label for run in runs for label in run.labels}
-    if len(labels) > MAX_STATES:
-        return sorted(labels)
     states = {state for run in runs for state in run.count_frames(context.settings.labelling.nominal_lag)}
     if unseen := sorted(labels - states):
         notes.append(f"No usable frame falls in any event of {', '.join(unseen)}, so these are no states.")

@@ -143,7 +143,7 @@ def predict_runs(experiment: Experiment) -> None:
             for run in runs:
                 recording = experiment.record(run, experiment.signals[run.name].load(), lag)
                 with using_threads(1):
-                    (outputs,) = fit.model.predict([recording])
+                    outputs = fit.predict(recording)
                 write_predictions(experiment, run, outputs.astype(np.float32), recording.labels, lag=lag)
 
 

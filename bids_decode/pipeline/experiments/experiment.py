@@ -20,7 +20,7 @@ from bids_decode.pipeline.design.tasks import Task
 from bids_decode.pipeline.features.signals import Signals
 
 # Raise one when its stage gives other numbers for the same inputs.
-TRAINING_REVISION = EVALUATION_REVISION = 2
+TRAINING_REVISION = EVALUATION_REVISION = 3
 
 
 @dataclass(frozen=True)

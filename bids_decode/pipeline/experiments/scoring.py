@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bids_decode.decoding import metrics
@@ -13,12 +14,13 @@ from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.store import Record, read_record
 from bids_decode.pipeline.context import Slot
 from bids_decode.pipeline.experiments.attention_maps import add_attention_maps
+from bids_decode.pipeline.experiments.checks import add_motion_control, check_lag, find_passband
 from bids_decode.pipeline.experiments.evaluation import read_lag, read_model, read_outcomes, write_predictions
 from bids_decode.pipeline.experiments.experiment import Experiment
 from bids_decode.pipeline.experiments.explanation import add_explanation
 from bids_decode.pipeline.resources import using_threads
 
-REVISION = 2
+REVISION = 3
 MOST_TRAITS = 20
 
 
@@ -28,7 +30,8 @@ def locate_scores(experiment: Experiment) -> Slot:
         REVISION,
         [experiment.evaluation(fold).fingerprint for fold in experiment.folds.numbers],
         [signals.activation and signals.activation.fingerprint for signals in experiment.signals.values()],
-        [run.mean_displacement for run in experiment.task.runs],
+        [(run.confounds.displacement, run.confounds.motion) for run in experiment.task.runs],
+        find_passband(experiment),
         (read_all_traits(experiment.context.datasets), experiment.task.notes, experiment.folds.notes),
         experiment.is_applied,
     )
@@ -41,9 +44,17 @@ def is_scored(experiment: Experiment) -> bool:
 
 def describe_frames(experiment: Experiment) -> str:
     """Equal for two decoders that are scored on the same frames, labels and kind of split, and so can be compared."""
-    contents = [(experiment.context.identify(run), run.usable, run.events) for run in experiment.task.tested_runs]
+    contents = [
+        (experiment.context.identify(run), run.timing, run.usable, run.events, run.confounds.motion)
+        for run in experiment.task.runs
+    ]
     labelling = experiment.context.settings.labelling
-    split = experiment.folds.unit, sorted(experiment.task.trained), experiment.is_applied
+    split = (
+        experiment.folds.unit,
+        sorted(experiment.task.trained),
+        sorted(experiment.task.tested),
+        experiment.is_applied,
+    )
     return fingerprint(contents, split, experiment.task.targets, labelling.lag == "auto" or labelling.nominal_lag)
 
 
@@ -58,6 +69,7 @@ def score(experiment: Experiment) -> None:
             write_predictions(experiment, run, outcome.outputs, outcome.labels, lag=lags[outcome.fold])
     predictions = [experiment.predictions(run).path for run in tested]
     _remove_superseded(experiment, slot.path, predictions)
+    outcomes = add_motion_control(experiment, outcomes, lags)
     scored = [outcomes[run.name] for run in tested if (outcomes[run.name].labels >= 0).any()]
     models = {fold: read_model(experiment, fold) for fold in experiment.folds.numbers}
     with context.store.writing(*slot, [context.store.uri(path.with_suffix(".tsv")) for path in predictions]) as draft:
@@ -159,6 +171,8 @@ def _describe(
         "n_runs": len(scored),
         "tested_on_other_runs": task.tested != task.trained,
         "lags": sorted(set(lags.values())),
+        "better_lag": check_lag(experiment, float(np.median(list(lags.values())))),
+        "passband": find_passband(experiment),
         "lag_is_chosen": context.settings.labelling.lag == "auto",
         "trs": sorted({run.timing.tr for run in task.runs}),
         "denoising": sorted({run.denoise for run in task.runs}),

@@ -1,6 +1,7 @@
 """The training stage: a model for each fold, then the final one."""
 
 import logging
+from dataclasses import replace
 
 from bids_decode.errors import UsageError
 from bids_decode.outputs.decoder import RECORD, TEMPLATE, add_fit
@@ -11,6 +12,7 @@ from bids_decode.pipeline.features.cache import WIDEST_TABLE
 from bids_decode.pipeline.resources import choose_device, count_cpus, run_jobs, using_threads
 
 logger = logging.getLogger(__name__)
+NEURAL = ("lstm", "attention4d")  # the decoders that can use a GPU
 BYTES_PER_VALUE = 16  # a fit holds a few float32 copies of the signals
 
 
@@ -32,7 +34,9 @@ def train_and_evaluate(experiment: Experiment, *, evaluating: bool) -> None:
     held_out = [fold for fold in folds if evaluating and fold in experiment.folds.numbers]
     unscored = [fold for fold in held_out if not context.is_current(experiment.evaluation(fold))]
     logger.info("%s: %d model(s) to train, %d to score.", experiment.name, len(untrained), len(unscored))
-    jobs = [(experiment, fold, fold in untrained, fold in unscored) for fold in folds if fold in untrained + unscored]
+    waiting = [fold for fold in folds if fold in untrained + unscored]
+    device = choose_device(options) if waiting and context.settings.decoding.decoder in NEURAL else "cpu"
+    jobs = [(experiment, fold, device, fold in untrained, fold in unscored) for fold in waiting]
     if experiment.basis.kind == "clips":
         # One network fills a GPU or a node, so folds take turns.
         for job in jobs:
@@ -41,6 +45,8 @@ def train_and_evaluate(experiment: Experiment, *, evaluating: bool) -> None:
     elif jobs:
         width = min(WIDEST_TABLE, experiment.basis.n_features)
         n_values = width * sum(len(run.usable) for run in experiment.task.runs)
+        # On a GPU, folds take turns in this process, which owns it.
+        options = options if device == "cpu" else replace(options, nprocs=1)
         run_jobs(_run_fold, jobs, options, title="Folds", n_bytes=BYTES_PER_VALUE * n_values)
     if untrained and context.settings.decoding.fold is None:
         stored = set(experiment.model(0).path.parent.glob(f"fold-*/{RECORD}"))
@@ -48,10 +54,10 @@ def train_and_evaluate(experiment: Experiment, *, evaluating: bool) -> None:
             context.store.remove(outdated)
 
 
-def _run_fold(experiment: Experiment, fold: int, training: bool, scoring: bool) -> None:
+def _run_fold(experiment: Experiment, fold: int, device: str, training: bool, scoring: bool) -> None:
     from bids_decode.decoding.distributed import is_leader, join_group, wait_for_all
 
-    device = join_group(choose_device(experiment.context.settings.execution))
+    device = join_group(device)
     if training:
         _train(experiment, fold, device)
     if scoring and is_leader():
