@@ -10,9 +10,9 @@ from scipy import signal
 from scipy.spatial import KDTree
 
 from benchmarks import sequence_data
-from bids_decode.decoding.models.attention4d import AttentionModel
-from bids_decode.decoding.models.base import Model
-from bids_decode.decoding.recording import UNSCORED, Recording
+from bids_decode.decoders.attention.model import AttentionModel
+from bids_decode.decoders.base import Model
+from bids_decode.samples import UNSCORED, Samples
 from bids_decode.simulate import brain
 
 REST = 0
@@ -31,11 +31,11 @@ TEST_PEOPLE = 1000
 class Study:
     """`planted` is (n_tasks, nx, ny, nz): the voxels that each task drives in the population."""
 
-    runs: list[Recording]
+    runs: list[Samples]
     mask: np.ndarray
     planted: np.ndarray
 
-    def prepared(self, recipe: str = "default") -> list[Recording]:
+    def prepared(self, recipe: str = "default") -> list[Samples]:
         """The runs as this recipe's clip cache holds them."""
         return self.runs if recipe == "paper" else standardise(self.runs, self.mask)
 
@@ -84,12 +84,12 @@ def simulate(
             for onset, duration, task in events:
                 labels[(onset <= times) & (times < onset + duration)] = task + 1
             values = _fill(mask, anatomy * (1 + 0.005 * change))
-            runs.append(Recording(values, labels, np.ones(n_frames, bool), tr, f"{person:04}"))
+            runs.append(Samples(values, labels, np.ones(n_frames, bool), tr, f"{person:04}"))
     population = patterns @ brain.plant_maps(coordinates, N_NETWORKS, seed=0)
     return Study(runs, mask, _fill(mask, population) > 0.5)
 
 
-def standardise(runs: Sequence[Recording], mask: np.ndarray) -> list[Recording]:
+def standardise(runs: Sequence[Samples], mask: np.ndarray) -> list[Samples]:
     """Each voxel detrended and z-scored, as the default recipe's clip cache holds it."""
     cleaned = []
     for run in runs:
@@ -98,11 +98,11 @@ def standardise(runs: Sequence[Recording], mask: np.ndarray) -> list[Recording]:
     return cleaned
 
 
-def as_signals(runs: Sequence[Recording], mask: np.ndarray) -> list[Recording]:
+def as_signals(runs: Sequence[Samples], mask: np.ndarray) -> list[Samples]:
     return [replace(run, values=run.values[:][:, mask].astype(np.float32)) for run in runs]
 
 
-def as_volumes(runs: Sequence[Recording], mask: np.ndarray) -> list[Recording]:
+def as_volumes(runs: Sequence[Samples], mask: np.ndarray) -> list[Samples]:
     return [replace(run, values=_fill(mask, run.values[:])) for run in runs]
 
 
@@ -112,7 +112,7 @@ def _fill(mask: np.ndarray, values: np.ndarray) -> np.ndarray:
     return volumes
 
 
-def read_haxby(folder: Path) -> tuple[list[Recording], np.ndarray]:
+def read_haxby(folder: Path) -> tuple[list[Samples], np.ndarray]:
     """Cleaned voxel signals of the twelve runs, and the cropped mask that they fill."""
     import nibabel  # the simulated studies need no imaging library
 
@@ -121,7 +121,7 @@ def read_haxby(folder: Path) -> tuple[list[Recording], np.ndarray]:
     return sequence_data.clean(sequence_data.read_haxby(folder)), mask[box]
 
 
-def read_hcp(folder: Path) -> tuple[list[Recording], list[Recording], np.ndarray, dict[str, np.ndarray]]:
+def read_hcp(folder: Path) -> tuple[list[Samples], list[Samples], np.ndarray, dict[str, np.ndarray]]:
     """Cleaned parcel signals of the LR and RL runs, parcel centres in mm, and the scores of each person."""
     centres = np.loadtxt(next(folder.glob("derivatives/*/*_dseg.tsv")), skiprows=1, usecols=(2, 3, 4))
     table = np.genfromtxt(folder / "participants.tsv", delimiter="\t", names=True)
@@ -129,7 +129,7 @@ def read_hcp(folder: Path) -> tuple[list[Recording], list[Recording], np.ndarray
     return left, right, centres, {name: table[name] for name in table.dtype.names[1:]}
 
 
-def paint(runs: Sequence[Recording], centres: np.ndarray, *, voxel_size: float = 10.0) -> list[Recording]:
+def paint(runs: Sequence[Samples], centres: np.ndarray, *, voxel_size: float = 10.0) -> list[Samples]:
     """Volumes in which each voxel within 15 mm of a parcel's centre holds the nearest parcel's signal."""
     axes = [np.arange(low - 5, high + 10, voxel_size) for low, high in zip(centres.min(0), centres.max(0), strict=True)]
     distances, nearest = KDTree(centres).query(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1))
@@ -137,13 +137,13 @@ def paint(runs: Sequence[Recording], centres: np.ndarray, *, voxel_size: float =
     return [replace(run, values=_fill(mask, run.values[:][:, nearest[mask]])) for run in runs]
 
 
-def score_frames(model: Model, runs: Sequence[Recording]) -> dict[str, float]:
+def score_frames(model: Model, runs: Sequence[Samples]) -> dict[str, float]:
     truth = np.concatenate([run.labels for run in runs])
     right = np.concatenate(model.predict(runs)).argmax(axis=1) == truth
     recalls = [right[truth == state].mean() for state in np.unique(truth[truth != UNSCORED])]
     return {"per frame": right[truth != UNSCORED].mean(), "balanced": np.mean(recalls)}
 
 
-def score_blocks(model: AttentionModel, runs: Sequence[Recording]) -> dict[str, float]:
+def score_blocks(model: AttentionModel, runs: Sequence[Samples]) -> dict[str, float]:
     right = [scores.argmax() == run.labels[block.start] for run in runs for block, scores in model.vote(run)]
     return {"per block": np.mean(right)}

@@ -10,7 +10,7 @@ import torch
 from benchmarks.attention_data import report
 from benchmarks.attention_throughput import PAPER_GRID, make_examples, time_ours, time_plain
 from benchmarks.harness import make_parser
-from bids_decode.decoding.attention.fitting import choose_acceleration
+from bids_decode.decoders.attention.fitting import choose_acceleration
 
 
 def compare_throughput(*, quick: bool) -> None:

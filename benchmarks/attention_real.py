@@ -14,17 +14,17 @@ from scipy.stats import spearmanr
 
 from benchmarks import attention_data as data
 from benchmarks.harness import make_parser, show_row
-from bids_decode.decoding.controls import reorder
-from bids_decode.decoding.models import Model, model_class
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.recording import Recording
-from bids_decode.decoding.splits import assign_folds
+from bids_decode.decoders.base import Model, model_class
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.reordering import reorder
+from bids_decode.decoders.units import assign_folds
+from bids_decode.samples import Samples
 from bids_decode.settings.attention import AttentionOptions
 
 DECODERS = ["attention4d", "lstm", "linear"]
 
 
-def fit_folds(runs: Sequence[Recording], plan: Plan, n_folds: int) -> Iterator[tuple[Model, list[int]]]:
+def fit_folds(runs: Sequence[Samples], plan: Plan, n_folds: int) -> Iterator[tuple[Model, list[int]]]:
     """Each fold's model, and the indices of the runs that it never saw."""
     folds = assign_folds((run.unit for run in runs), n_folds, seed=0)
     for fold in range(1, n_folds + 1):
@@ -32,7 +32,7 @@ def fit_folds(runs: Sequence[Recording], plan: Plan, n_folds: int) -> Iterator[t
         yield model, [index for index, run in enumerate(runs) if folds[run.unit] == fold]
 
 
-def cross_validate(name: str, tests: dict[str, list[Recording]], plan: Plan, n_folds: int) -> None:
+def cross_validate(name: str, tests: dict[str, list[Samples]], plan: Plan, n_folds: int) -> None:
     """Train on the first of `tests`, and score held-out units in each of them and in the first reordered."""
     training = next(iter(tests.values()))
     scores: dict[str, list[dict[str, float]]] = {}
@@ -53,7 +53,7 @@ def measure_haxby(folder: Path, plan: Plan, *, quick: bool) -> None:
     cross_validate("haxby", {"as acquired": runs[:2] if quick else runs}, plan, 2 if quick else 4)
 
 
-def read_hcp(folder: Path, plan: Plan, *, quick: bool) -> tuple[dict[str, list[Recording]], dict[str, np.ndarray]]:
+def read_hcp(folder: Path, plan: Plan, *, quick: bool) -> tuple[dict[str, list[Samples]], dict[str, np.ndarray]]:
     left, right, centres, traits = data.read_hcp(folder / "hcp-wm")
     n_people = 4 if quick else len(left)
     runs = {"LR": left[:n_people], "RL": right[:n_people]}

@@ -9,12 +9,12 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import attention_data as data
 from benchmarks.harness import make_parser, show_row
-from bids_decode.decoding.attention.maps import enlarge
-from bids_decode.decoding.attention.network import Network
-from bids_decode.decoding.models.attention4d import AttentionModel
-from bids_decode.decoding.models.linear import LinearModel
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.recording import Recording
+from bids_decode.decoders.attention.maps import enlarge
+from bids_decode.decoders.attention.model import AttentionModel
+from bids_decode.decoders.attention.network import Network
+from bids_decode.decoders.linear import LinearModel
+from bids_decode.decoders.plan import Plan
+from bids_decode.samples import Samples
 from bids_decode.settings.attention import AttentionOptions
 
 COMPARISONS = {
@@ -27,7 +27,7 @@ COMPARISONS = {
 
 
 def fit_and_report(
-    name: str, training: list[Recording], test: list[Recording], plan: Plan, start: AttentionModel | None = None
+    name: str, training: list[Samples], test: list[Samples], plan: Plan, start: AttentionModel | None = None
 ) -> AttentionModel:
     started = time.process_time()
     model = AttentionModel.fit(training, plan, start=start)
@@ -36,7 +36,7 @@ def fit_and_report(
     return model
 
 
-def rank_planted(model: AttentionModel, study: data.Study, runs: list[Recording]) -> dict[str, float]:
+def rank_planted(model: AttentionModel, study: data.Study, runs: list[Samples]) -> dict[str, float]:
     """The AUC of each task's planted voxels against the rest of the brain, averaged over tasks.
 
     A voxel's attention is the size of its state-minus-mean contrast, averaged over channels.

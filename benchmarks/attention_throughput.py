@@ -8,13 +8,13 @@ import torch
 from torch.nn import functional
 
 from benchmarks.attention_plain import PlainNetwork
-from bids_decode.decoding.attention.clips import Clip
-from bids_decode.decoding.attention.examples import Examples, list_block_instances
-from bids_decode.decoding.attention.network import Architecture, Network
-from bids_decode.decoding.devices import is_gpu
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.recording import Recording
-from bids_decode.decoding.training import Acceleration, Schedule, train
+from bids_decode.decoders.attention.clips import Clip
+from bids_decode.decoders.attention.examples import Examples, list_block_instances
+from bids_decode.decoders.attention.network import Architecture, Network
+from bids_decode.decoders.devices import is_gpu
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.training import Acceleration, Schedule, train
+from bids_decode.samples import Samples
 
 PAPER_GRID = (80, 96, 88)
 
@@ -22,7 +22,7 @@ PAPER_GRID = (80, 96, 88)
 def make_examples(grid: Sequence[int], device: str) -> Examples:
     """Seven blocks of 20 frames of random intensities, in host memory."""
     values = (1 + 0.1 * torch.randn(140, *grid)).half().numpy()
-    runs = [Recording(values, np.repeat(np.arange(7), 20), np.ones(140, bool), 0.72, "01")]
+    runs = [Samples(values, np.repeat(np.arange(7), 20), np.ones(140, bool), 0.72, "01")]
     clip = Clip(n_samples=15)
     return Examples(runs, list_block_instances(runs, clip, margin=0), clip, pinned=is_gpu(device))
 

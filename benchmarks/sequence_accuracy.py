@@ -8,10 +8,10 @@ import numpy as np
 
 from benchmarks.harness import make_parser, show_row
 from benchmarks.sequence_data import REST, clean, read_haxby, read_hcp, score, simulate
-from bids_decode.decoding.controls import reorder
-from bids_decode.decoding.models import model_class
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.splits import assign_folds
+from bids_decode.decoders.base import model_class
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.reordering import reorder
+from bids_decode.decoders.units import assign_folds
 
 HCP_TESTS = ("LR", "reordered", "RL")
 DECODERS = ("linear", "lstm")

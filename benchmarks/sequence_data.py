@@ -9,16 +9,16 @@ import numpy as np
 from scipy import signal
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
-from bids_decode.decoding.causal import clean_causally
-from bids_decode.decoding.models import Model
-from bids_decode.decoding.recording import Recording
+from bids_decode.decoders.base import Model
+from bids_decode.samples import Samples
+from bids_decode.signals.causal import clean_causally
 from bids_decode.simulate import brain
 
 REST = 0
 Events = Sequence[tuple[float, float, int]]
 
 
-def read_hcp(folder: Path, direction: str) -> list[Recording]:
+def read_hcp(folder: Path, direction: str) -> list[Samples]:
     """The raw parcel signals of every person's LR or RL run of the working-memory task."""
     runs = []
     for person in sorted(folder.glob("sub-*")):
@@ -28,7 +28,7 @@ def read_hcp(folder: Path, direction: str) -> list[Recording]:
     return runs
 
 
-def read_haxby(folder: Path) -> list[Recording]:
+def read_haxby(folder: Path) -> list[Samples]:
     """The raw voxels of the twelve runs, each its own unit."""
     import nibabel  # the simulated studies need no imaging library
 
@@ -54,7 +54,7 @@ def simulate(
     effect: float = 0.5,
     one_schedule: bool = False,
     seed: int = 0,
-) -> list[Recording]:
+) -> list[Samples]:
     """Raw signals: responses that vary between people, correlated slow fluctuations, drift and white noise.
 
     There are `n_tasks` states beside rest, in blocks of `block` seconds about `gap` seconds apart.
@@ -78,7 +78,7 @@ def simulate(
     return runs
 
 
-def clean(runs: Sequence[Recording], *, causal: bool = False) -> list[Recording]:
+def clean(runs: Sequence[Samples], *, causal: bool = False) -> list[Samples]:
     """Each run detrended and z-scored, from all its frames or from past frames alone."""
     if causal:
         return [replace(run, values=clean_causally(run.values[:], run.tr, usable=run.usable)) for run in runs]
@@ -89,7 +89,7 @@ def clean(runs: Sequence[Recording], *, causal: bool = False) -> list[Recording]
     ]
 
 
-def score(model: Model, runs: Sequence[Recording], *, balanced: bool = False) -> float:
+def score(model: Model, runs: Sequence[Samples], *, balanced: bool = False) -> float:
     """The share of scored frames that get their state, or its mean over the states."""
     scored = np.concatenate([run.scored for run in runs])
     truth = np.concatenate([run.labels for run in runs])[scored]
@@ -105,9 +105,9 @@ def _read_events(path: Path) -> Events:
     return [(float(r["onset"]), float(r["duration"]), names.index(r["trial_type"]) + 1) for r in rows]
 
 
-def _record(values: np.ndarray, events: Events, *, tr: float, lag: float, unit: str) -> Recording:
+def _record(values: np.ndarray, events: Events, *, tr: float, lag: float, unit: str) -> Samples:
     times = (np.arange(len(values)) - round(lag / tr)) * tr + 1e-6
     labels = np.full(len(values), REST)
     for onset, duration, state in events:
         labels[(onset <= times) & (times < onset + duration)] = state
-    return Recording(values, labels, np.ones(len(values), bool), tr, unit)
+    return Samples(values, labels, np.ones(len(values), bool), tr, unit)

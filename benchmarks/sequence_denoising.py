@@ -13,8 +13,8 @@ import pandas as pd
 
 from benchmarks import sequence_data
 from benchmarks.harness import make_parser, show_row
-from bids_decode.decoding.models import model_class
-from bids_decode.decoding.plan import Plan
+from bids_decode.decoders.base import model_class
+from bids_decode.decoders.plan import Plan
 from bids_decode.inputs.confounds import HEAD_RADIUS, MOTION, read_confounds
 from bids_decode.signals.cleaning import clean
 

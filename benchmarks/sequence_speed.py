@@ -7,11 +7,11 @@ import torch
 
 from benchmarks.harness import make_parser
 from benchmarks.sequence_data import REST, clean, score, simulate
-from bids_decode.decoding.causal import RunningCleaner
-from bids_decode.decoding.models import model_class
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.sequence.paper import N_STEPS
+from bids_decode.decoders.base import model_class
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.recurrent.paper import N_STEPS
 from bids_decode.settings.sequence import SequenceOptions
+from bids_decode.signals.causal import RunningCleaner
 
 TR = 0.72
 N_TESTED = 16

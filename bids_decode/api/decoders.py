@@ -22,12 +22,12 @@ from bids_decode.api.frames import (
     is_image,
     read_signals,
 )
-from bids_decode.decoding.labels import REST
-from bids_decode.decoding.models import model_class
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.recording import UNSCORED, Recording
+from bids_decode.decoders.base import model_class
+from bids_decode.decoders.plan import Plan
 from bids_decode.errors import DataError, UsageError
-from bids_decode.pipeline.resources import choose_device
+from bids_decode.events import REST
+from bids_decode.resources import choose_device
+from bids_decode.samples import UNSCORED, Samples
 from bids_decode.settings import Settings
 from bids_decode.signals.coverage import LARGE_LOSS, describe_loss, differ_in_states
 from bids_decode.spaces import boxes
@@ -53,13 +53,13 @@ class _Decoder(BaseEstimator, ABC):
         """Learn where the runs lie."""
 
     @abstractmethod
-    def _read(self, run: Run) -> Recording: ...
+    def _read(self, run: Run) -> Samples: ...
 
     def _place(self, run: Run) -> Run:
         """The run as `space_` can read it."""
         return run
 
-    def _read_all(self, X: Sequence[Run]) -> Iterator[Recording]:
+    def _read_all(self, X: Sequence[Run]) -> Iterator[Samples]:
         check_is_fitted(self, "model_")
         check_aligned(runs := as_list(X, n_axes=self.n_axes), self.reference_)
         return map(self._read, runs)
@@ -115,7 +115,7 @@ class _Decoder(BaseEstimator, ABC):
         return states
 
     @staticmethod
-    def _label(recording: Recording, states: np.ndarray, unit: str) -> Recording:
+    def _label(recording: Samples, states: np.ndarray, unit: str) -> Samples:
         if len(states) != len(recording.usable):
             raise DataError(
                 f"A run has {len(recording.usable)} frames, with time first, and {len(states)} states in y."
@@ -149,7 +149,7 @@ class SequenceDecoder(_Decoder):
     def _prepare(self, runs: list[Run], settings: Settings) -> None:
         self.space_ = find_space(runs, self.mask)
 
-    def _read(self, run: Run) -> Recording:
+    def _read(self, run: Run) -> Samples:
         return read_signals(
             run, self.space_, tr=self.tr, cleaning=self._settings().cleaning, causal=self.causal, covered=self.covered_
         )
@@ -192,7 +192,7 @@ class AttentionDecoder(_Decoder):
         is_placed = is_file(scan.data) or is_image(scan.data)
         return run if is_placed else replace(scan, data=self.brain_.wrap(np.asarray(scan.data)))
 
-    def _read(self, run: Run) -> Recording:
+    def _read(self, run: Run) -> Samples:
         return read_signals(
             self._place(run),
             self.box_,

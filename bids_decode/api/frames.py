@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bids_decode.decoding.recording import UNSCORED, Recording
 from bids_decode.errors import DataError, UsageError
 from bids_decode.inputs.confounds import no_confounds, read_confounds
 from bids_decode.limits import MIN_FRAMES
+from bids_decode.samples import UNSCORED, Samples
 from bids_decode.settings.study import Cleaning
 from bids_decode.signals.cleaning import prepare
 from bids_decode.signals.coverage import Coverage, intersect, measure_coverage
@@ -158,7 +158,7 @@ def read_signals(
     raw: bool = False,
     grid: VolumeSpace | None = None,
     covered: np.ndarray | None = None,
-) -> Recording:
+) -> Samples:
     """A run's cleaned signals, with no labels yet; as volumes, if the features are the voxels of a `grid`."""
     scan, cleaning = as_scan(run), cleaning or Cleaning()
     source, n_frames = open_run(scan.data, space)
@@ -183,4 +183,4 @@ def read_signals(
     signals = extract(source, weights=weights, usable=usable, stored=np.ones(n_frames, bool), covered=covered).signals
     values = prepare(signals, tr=tr, usable=usable, regressors=regressors, causal=causal, raw=raw, name=source.name)
     values = values if grid is None else grid.unmask(values.astype(np.float16))
-    return Recording(values, np.full(n_frames, UNSCORED), usable, tr, unit="", is_raw=raw)
+    return Samples(values, np.full(n_frames, UNSCORED), usable, tr, unit="", is_raw=raw)

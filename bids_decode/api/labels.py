@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_decode.decoding.labels import REST, label_frames
+from bids_decode.events import REST, label_frames
 from bids_decode.inputs.conditions import interpret_events
 from bids_decode.inputs.events import check_spellings, check_timing, read_events
 from bids_decode.settings.study import DEFAULT_LABEL_COLUMN, DEFAULT_LAG, Labelling

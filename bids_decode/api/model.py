@@ -13,15 +13,15 @@ import pandas as pd
 from bids_decode.api.frames import Run, as_scan, is_file, read_signals
 from bids_decode.api.networks import clean_runs
 from bids_decode.api.stream import Stream
-from bids_decode.decoding.causal import RunningCleaner
-from bids_decode.decoding.fitting import Fit
-from bids_decode.decoding.recording import Recording
 from bids_decode.errors import DataError, UsageError
+from bids_decode.evaluation.fitting import Fit
 from bids_decode.inputs.confounds import MOTION
 from bids_decode.outputs.decoder import load_decoder, match_members
 from bids_decode.outputs.fingerprints import identify_content
-from bids_decode.pipeline.resources import choose_device
+from bids_decode.resources import choose_device
+from bids_decode.samples import Samples
 from bids_decode.settings import Settings
+from bids_decode.signals.causal import RunningCleaner
 from bids_decode.signals.signature import make_signature
 from bids_decode.signals.weighting import Weights
 from bids_decode.spaces import boxes
@@ -137,7 +137,7 @@ class TrainedModel:
             self._models[fold] = self._decoder.load_fit(fold, device=self._device)
         return self._models[fold]
 
-    def _find_fold(self, run: Run, recording: Recording) -> int:
+    def _find_fold(self, run: Run, recording: Samples) -> int:
         members, signature = self._decoder.members, make_signature(recording.values, recording.usable, recording.tr)
         folds = {member.fold for member in match_members(members, [signature])[0]}
         # Models train on no other kind of image.

@@ -20,7 +20,7 @@ from bids_decode.networks.template import choose_template_rank, fit_template
 from bids_decode.outputs.stash import FileStash
 from bids_decode.outputs.store import Store
 from bids_decode.pipeline.features.cache import check_room
-from bids_decode.pipeline.resources import choose_device
+from bids_decode.resources import choose_device
 from bids_decode.settings import Settings
 from bids_decode.settings.networks import NetworkOptions
 from bids_decode.settings.study import Cleaning

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bids_decode.api.frames import is_image
-from bids_decode.decoding.causal import RunningCleaner
 from bids_decode.errors import DataError
+from bids_decode.signals.causal import RunningCleaner
 from bids_decode.signals.weighting import Weights
 from bids_decode.spaces.alignment import Volume, check_against_mask, check_against_run
 from bids_decode.spaces.volume import VolumeSpace

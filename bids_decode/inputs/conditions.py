@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from bids_decode.decoding.labels import REST, Event, count_overlaps, join_events, qualify
+from bids_decode.events import REST, Event, count_overlaps, join_events, qualify
 from bids_decode.inputs.events import LabelMap
 from bids_decode.tables import simplify
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_decode.decoding.labels import TOLERANCE, Event
 from bids_decode.errors import DataError
+from bids_decode.events import TOLERANCE, Event
 from bids_decode.files import read_json
 from bids_decode.inputs import hcp
 from bids_decode.limits import MAX_EVENTS

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_decode.decoding.labels import Event
 from bids_decode.errors import DataError
+from bids_decode.events import Event
 from bids_decode.files import read_text
 from bids_decode.inputs.run import Run
 from bids_decode.limits import MAX_TABLE_BYTES

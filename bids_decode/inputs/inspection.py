@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bids_decode.decoding.labels import REST, Event, assign_frames, label_frames
-from bids_decode.decoding.recording import UNSCORED
 from bids_decode.errors import DataError
+from bids_decode.events import REST, Event, assign_frames, label_frames
 from bids_decode.files import check_file
 from bids_decode.inputs.conditions import interpret_events
 from bids_decode.inputs.confounds import Confounds, no_confounds, read_confounds
@@ -17,6 +16,7 @@ from bids_decode.inputs.problems import Problems
 from bids_decode.inputs.run import Run
 from bids_decode.inputs.timing import Timing, read_timing
 from bids_decode.limits import MIN_FRAMES
+from bids_decode.samples import UNSCORED
 from bids_decode.settings import Settings
 from bids_decode.spaces.formats import read_header
 from bids_decode.spaces.header import Header

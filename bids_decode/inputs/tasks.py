@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bids_decode.decoding.labels import NO_EVENT, REST
 from bids_decode.errors import DataError
+from bids_decode.events import NO_EVENT, REST
 from bids_decode.inputs.conditions import UNKNOWN_BACKGROUND
 from bids_decode.inputs.events import LabelMap, check_spellings
 from bids_decode.inputs.inspection import CheckedRun

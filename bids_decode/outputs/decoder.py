@@ -15,7 +15,7 @@ from bids_decode.outputs.store import Draft, Record, list_intact, read_record
 from bids_decode.signals.signature import match_signatures
 
 if TYPE_CHECKING:
-    from bids_decode.decoding.fitting import Fit
+    from bids_decode.evaluation.fitting import Fit
 
 FORMAT_VERSION = 1
 RECORD, WEIGHTS, TEMPLATE = "model.json", "weights.safetensors", "template.safetensors"
@@ -102,7 +102,7 @@ def add_fit(draft: Draft, fit: "Fit", description: dict[str, Any]) -> None:
 def load_fit(folder: Path, record: Record, *, device: str) -> "Fit":
     import safetensors.torch
 
-    from bids_decode.decoding.fitting import Fit
+    from bids_decode.evaluation.fitting import Fit
 
     return Fit.restore(record, safetensors.torch.load_file(folder / WEIGHTS), device=device)
 

@@ -32,7 +32,7 @@ from bids_decode.pipeline.reporting.reports import (
     write_reports,
 )
 from bids_decode.pipeline.reporting.summaries import summarise_group, summarise_participant
-from bids_decode.pipeline.scratch import providing_scratch
+from bids_decode.scratch import providing_scratch
 from bids_decode.settings import Settings
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import cycle
 
-from bids_decode.decoding.labels import REST
+from bids_decode.events import REST
 
 INK, MUTED, FAINT, ACCENT, ALERT = "#1f2933", "#66707a", "#b8bcc2", "#1d4e6e", "#b4451a"
 BRIGHT = "#2b7bab"

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from bids_decode.decoding.labels import order_states
+from bids_decode.events import order_states
 from bids_decode.outputs.basis import load_basis
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report.brains import find_brain

@@ -12,7 +12,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
-from bids_decode.decoding.labels import qualify
+from bids_decode.events import qualify
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import drawing
 from bids_decode.report.colours import ALERT, FAINT, INK, MUTED, colour_states

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_decode.decoding.labels import REST, Event, label_frames
+from bids_decode.events import REST, Event, label_frames
 from bids_decode.signals.cleaning import list_drifts
 
 OVERSAMPLING = 8

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import linalg
 
-from bids_decode.decoding.causal import clean_causally
 from bids_decode.errors import DataError
+from bids_decode.signals.causal import clean_causally
 
 SECONDS_PER_DRIFT_ORDER = 180
 CHUNK_COLUMNS = 4096

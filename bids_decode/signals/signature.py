@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bids_decode.decoding.recording import Frames
+from bids_decode.samples import Frames
 
 SHAPE = N_VIEWS, N_STEPS, N_CHANNELS = 2, 160, 16
 SLOW_SECONDS = 4

@@ -7,7 +7,7 @@ import numpy as np
 from nibabel import affines
 from scipy import sparse
 
-from bids_decode.decoding.attention.grid import choose_pooling
+from bids_decode.decoders.attention.grid import choose_pooling
 from bids_decode.settings.attention import AttentionOptions
 from bids_decode.spaces.volume import VolumeSpace
 

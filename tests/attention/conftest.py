@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from bids_decode.decoding.recording import Recording
+from bids_decode.samples import Samples
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def plant_volumes():
             values[labels == 1, :2, :2] += effect
             values[labels == 2, -2:, -2:] += effect
             usable = np.ones(len(labels), bool)
-            runs.append(Recording((offset + values).astype(np.float16), labels, usable, tr, f"{run:02}"))
+            runs.append(Samples((offset + values).astype(np.float16), labels, usable, tr, f"{run:02}"))
         return runs
 
     return plant

@@ -3,15 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bids_decode.decoding.attention.clips import Clip, place_windows, read_clips
-from bids_decode.decoding.attention.examples import Examples, list_block_instances, list_frame_instances
-from bids_decode.decoding.recording import UNSCORED, Recording
+from bids_decode.decoders.attention.clips import Clip, place_windows, read_clips
+from bids_decode.decoders.attention.examples import Examples, list_block_instances, list_frame_instances
+from bids_decode.samples import UNSCORED, Samples
 
 
 def ramp(labels, tr=1.0):
     """A run whose one voxel holds 1 plus the time in seconds."""
     values = (1 + tr * np.arange(len(labels), dtype=np.float16)).reshape(-1, 1, 1, 1)
-    return Recording(values, np.array(labels), np.array(labels) != UNSCORED, tr, "01")
+    return Samples(values, np.array(labels), np.array(labels) != UNSCORED, tr, "01")
 
 
 def read(recording, anchors, clip):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from bids_decode.decoding.attention.network import Architecture, Network
-from bids_decode.decoding.devices import half_precision, stream_batches
-from bids_decode.decoding.models.attention4d import AttentionModel
-from bids_decode.decoding.plan import Plan
+from bids_decode.decoders.attention.model import AttentionModel
+from bids_decode.decoders.attention.network import Architecture, Network
+from bids_decode.decoders.devices import half_precision, stream_batches
+from bids_decode.decoders.plan import Plan
 from bids_decode.settings.attention import AttentionOptions
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]

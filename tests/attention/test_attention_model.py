@@ -6,11 +6,11 @@ import pytest
 import safetensors.torch
 from scipy.stats import spearmanr
 
-from bids_decode.decoding.attention.maps import enlarge
-from bids_decode.decoding.models.attention4d import AttentionModel
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.recording import UNSCORED
+from bids_decode.decoders.attention.maps import enlarge
+from bids_decode.decoders.attention.model import AttentionModel
+from bids_decode.decoders.plan import Plan
 from bids_decode.errors import DataError, UsageError
+from bids_decode.samples import UNSCORED
 from bids_decode.settings.attention import AttentionOptions
 
 

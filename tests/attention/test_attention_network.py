@@ -6,11 +6,11 @@ import torch
 from torch.nn import functional
 
 from benchmarks.attention_plain import PlainNetwork
-from bids_decode.decoding.attention.grid import choose_pooling
-from bids_decode.decoding.attention.maps import enlarge
-from bids_decode.decoding.attention.network import Architecture, Network, Stem4d
-from bids_decode.decoding.attention.transfer import transfer_weights
-from bids_decode.decoding.devices import MEMORY_HEADROOM, count_fitting
+from bids_decode.decoders.attention.grid import choose_pooling
+from bids_decode.decoders.attention.maps import enlarge
+from bids_decode.decoders.attention.network import Architecture, Network, Stem4d
+from bids_decode.decoders.attention.transfer import transfer_weights
+from bids_decode.decoders.devices import MEMORY_HEADROOM, count_fitting
 from bids_decode.settings.attention import AttentionOptions
 
 SMALL = {"widths": (4, 8), "n_blocks": 1, "n_readouts": 5, "relative": False}

@@ -9,12 +9,12 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from bids_decode.decoding import distributed, training
-from bids_decode.decoding.models.attention4d import AttentionModel
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.recording import Recording
-from bids_decode.decoding.training import Acceleration, Schedule, train
+from bids_decode.decoders import distributed, training
+from bids_decode.decoders.attention.model import AttentionModel
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.training import Acceleration, Schedule, train
 from bids_decode.errors import DataError
+from bids_decode.samples import Samples
 from bids_decode.settings.attention import AttentionOptions
 
 PLAN = Plan(decoder="attention4d", n_states=2)
@@ -119,7 +119,7 @@ def test_the_checkpoint_of_another_fit_is_ignored(saving_every_step):
 def fit_decoder(store=None):
     values = torch.randn(3, 30, 4, 3, 2, generator=torch.Generator().manual_seed(0)).half().numpy()
     labels = (torch.arange(30) // 5 % 2).numpy()
-    runs = [Recording(own, labels, labels >= 0, 2.0, str(unit)) for unit, own in enumerate(values)]
+    runs = [Samples(own, labels, labels >= 0, 2.0, str(unit)) for unit, own in enumerate(values)]
     plan = replace(PLAN, attention=AttentionOptions(max_epochs=1, batch_size=12), checkpoints=store)
     return AttentionModel.fit(runs, plan).tensors()
 

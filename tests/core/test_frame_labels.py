@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from studies import read_tsv, write
 
 from bids_decode import read_states
-from bids_decode.decoding.labels import Event, count_overlaps, join_events
 from bids_decode.errors import DataError
+from bids_decode.events import Event, count_overlaps, join_events
 
 HEADER = "onset\tduration\ttrial_type\n"
 

@@ -6,16 +6,17 @@ from scipy import stats
 from sklearn import metrics as reference
 from sklearn.linear_model import LinearRegression
 
-from bids_decode.decoding import controls, explanation, metrics
-from bids_decode.decoding.fitting import choose_lag
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.recording import Recording, find_blocks
-from bids_decode.decoding.splits import assign_folds, hold_out
+from bids_decode.decoders import reordering
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.units import assign_folds, hold_out
+from bids_decode.evaluation import controls, explanation, metrics
+from bids_decode.evaluation.fitting import choose_lag
+from bids_decode.samples import Samples, find_blocks
 
 
 def record(labels, values=None, unit="a"):
     labels = np.asarray(labels)
-    return Recording(np.zeros((len(labels), 1)) if values is None else values, labels, labels >= 0, 1.0, unit)
+    return Samples(np.zeros((len(labels), 1)) if values is None else values, labels, labels >= 0, 1.0, unit)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -52,7 +53,7 @@ def test_rank_correlation_equals_scipys_and_a_negative_one_is_no_prediction():
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 20)), min_size=1, max_size=8), st.integers(0, 99))
 def test_reordering_keeps_every_frame_and_every_block_whole(blocks, seed):
     labels = np.repeat(*np.array(blocks).T)
-    order = controls.shuffle_blocks(labels, np.random.default_rng(seed))
+    order = reordering.shuffle_blocks(labels, np.random.default_rng(seed))
     assert sorted(order) == list(range(len(labels)))
     for block in find_blocks(labels):
         positions = np.flatnonzero((order >= block.start) & (order < block.stop))

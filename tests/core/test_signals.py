@@ -10,8 +10,8 @@ from nilearn.image import resample_img
 from nilearn.signal import clean as nilearn_clean
 from scipy import sparse
 
-from bids_decode.decoding.labels import Event
 from bids_decode.errors import DataError
+from bids_decode.events import Event
 from bids_decode.signals.activation import design_contrasts
 from bids_decode.signals.cleaning import clean
 from bids_decode.signals.extraction import Source, extract

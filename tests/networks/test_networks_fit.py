@@ -22,7 +22,7 @@ from bids_decode.networks.personal import fit_person
 from bids_decode.networks.quality import assess
 from bids_decode.networks.summary import summarise
 from bids_decode.networks.template import fit_template
-from bids_decode.pipeline.resources import using_threads
+from bids_decode.resources import using_threads
 from bids_decode.settings.networks import NetworkOptions
 
 COHORT = Cohort(make_sphere(2000), 8, 300, seed=3)

@@ -9,10 +9,10 @@ import torch
 from safetensors.torch import load, save
 
 from benchmarks.sequence_data import REST, clean, score, simulate
-from bids_decode.decoding.models import model_class
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.recording import UNSCORED
+from bids_decode.decoders.base import model_class
+from bids_decode.decoders.plan import Plan
 from bids_decode.errors import DataError, UsageError
+from bids_decode.samples import UNSCORED
 from bids_decode.settings.sequence import SequenceOptions
 
 KINDS = {

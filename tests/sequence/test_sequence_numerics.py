@@ -12,9 +12,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 
 from benchmarks.sequence_data import clean, simulate
-from bids_decode.decoding.causal import RunningCleaner, clean_causally
-from bids_decode.decoding.sequence import discriminant, durations, timing, trees, whitening
+from bids_decode.decoders.recurrent import durations
+from bids_decode.decoders.sequence import discriminant, timing, trees, whitening
 from bids_decode.errors import DataError
+from bids_decode.signals.causal import RunningCleaner, clean_causally
 
 seeds = st.integers(0, 2**32 - 1)
 quick = settings(max_examples=20, deadline=None, derandomize=True)

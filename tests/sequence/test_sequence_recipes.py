@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from benchmarks.sequence_data import REST, clean, score, simulate
-from bids_decode.decoding.controls import reorder
-from bids_decode.decoding.models import forest
-from bids_decode.decoding.models.linear import LinearModel
-from bids_decode.decoding.models.lstm import RecurrentModel
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.recording import UNSCORED, Recording
-from bids_decode.decoding.sequence import clips, fitting
-from bids_decode.decoding.sequence.paper import PaperRecipe
+from bids_decode.decoders import forest
+from bids_decode.decoders.linear import LinearModel
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.recurrent import clips, fitting
+from bids_decode.decoders.recurrent.model import RecurrentModel
+from bids_decode.decoders.recurrent.paper import PaperRecipe
+from bids_decode.decoders.reordering import reorder
 from bids_decode.errors import UsageError
+from bids_decode.samples import UNSCORED, Samples
 from bids_decode.settings.sequence import SequenceOptions
 
 
@@ -110,7 +110,7 @@ def test_the_forests_search_finds_the_window_that_holds_the_answer(monkeypatch):
     monkeypatch.setattr(forest, "WINDOWS", (2, 5))
     values = np.random.default_rng(0).standard_normal((4, 200, 1), np.float32)
     runs = [
-        Recording(v, np.roll(v[:, 0] > 0, 4).astype(int), np.ones(200, bool), 1.0, str(n)) for n, v in enumerate(values)
+        Samples(v, np.roll(v[:, 0] > 0, 4).astype(int), np.ones(200, bool), 1.0, str(n)) for n, v in enumerate(values)
     ]
     model = forest.ForestModel.fit(runs[:3], replace(plan(search=True), n_states=2))
     assert model.config["window"] == 5

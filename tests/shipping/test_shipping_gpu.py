@@ -12,13 +12,13 @@ import torch
 from studies import compute, snapshot, write_tiny
 from torch import nn
 
-from bids_decode.decoding.devices import stream_batches
-from bids_decode.decoding.plan import Plan
-from bids_decode.decoding.training import Acceleration, Schedule, train
+from bids_decode import resources
+from bids_decode.decoders.devices import stream_batches
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.training import Acceleration, Schedule, train
 from bids_decode.errors import UsageError
 from bids_decode.networks import personal
 from bids_decode.networks.patches import Patch
-from bids_decode.pipeline import resources
 from bids_decode.settings.run import Execution
 
 STAND_IN = "cpu:0"  # torch computes there, and the pipeline takes any device but "cpu" for a GPU

@@ -4,7 +4,7 @@ import sys
 import joblib
 import pytest
 
-from bids_decode.pipeline import resources
+from bids_decode import resources
 from bids_decode.settings.run import Execution
 
 MEGABYTE = 1 << 20

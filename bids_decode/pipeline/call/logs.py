@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bids_decode.decoding.labels import REST
+from bids_decode.events import REST
 from bids_decode.inputs.flavours import describe_space
 from bids_decode.inputs.participants import find_fault
 from bids_decode.outputs.dataset import NAME

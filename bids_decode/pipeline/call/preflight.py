@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from bids_decode.decoding.labels import REST
 from bids_decode.errors import OutputError, UsageError, UserError
+from bids_decode.events import REST
 from bids_decode.files import check_file
 from bids_decode.inputs.datasets import find_datasets
 from bids_decode.inputs.events import read_label_map
@@ -24,7 +24,7 @@ from bids_decode.pipeline.design.folds import count_folds, name_units
 from bids_decode.pipeline.design.tasks import Task, UntrainableError, check_trainable, plan_tasks
 from bids_decode.pipeline.features.frozen import check_frozen
 from bids_decode.pipeline.features.kinds import check_alignment, choose_kind
-from bids_decode.pipeline.resources import choose_device
+from bids_decode.resources import choose_device
 from bids_decode.settings import Settings
 
 

@@ -4,7 +4,7 @@ import os
 
 from bids_decode.errors import UsageError
 from bids_decode.pipeline.call.request import Request
-from bids_decode.pipeline.resources import choose_device
+from bids_decode.resources import choose_device
 
 
 def _is_active() -> bool:
@@ -18,7 +18,7 @@ def is_follower(request: Request) -> bool:
     settings = request.context.settings
     if request.kind != "clips" or not request.tasks or settings.decoding.model or settings.execution.stop_after:
         raise UsageError("torchrun only serves to train --decoder attention4d at the group level.")
-    from bids_decode.decoding.distributed import is_leader, join_group
+    from bids_decode.decoders.distributed import is_leader, join_group
 
     join_group(choose_device(settings.execution))
     return not is_leader()
@@ -27,6 +27,6 @@ def is_follower(request: Request) -> bool:
 def meet() -> None:
     """Wait for every process, so that all see the same stored results."""
     if _is_active():
-        from bids_decode.decoding.distributed import wait_for_all
+        from bids_decode.decoders.distributed import wait_for_all
 
         wait_for_all()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from bids_decode.decoding.splits import assign_folds
+from bids_decode.decoders.units import assign_folds
 from bids_decode.errors import UsageError
 from bids_decode.inputs.participants import read_groups
 from bids_decode.outputs.decoder import Decoder, Member

@@ -7,9 +7,8 @@ from itertools import groupby
 
 import numpy as np
 
-from bids_decode.decoding.labels import REST, order_states, qualify
-from bids_decode.decoding.recording import UNSCORED
 from bids_decode.errors import DataError, NothingMatchedError
+from bids_decode.events import REST, order_states, qualify
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.participants import read_all_traits, read_trait
 from bids_decode.inputs.study import Study
@@ -18,6 +17,7 @@ from bids_decode.outputs.decoder import Decoder
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.names import as_label
 from bids_decode.pipeline.context import Context
+from bids_decode.samples import UNSCORED
 from bids_decode.tables import simplify
 
 FEWEST_WITH_TRAIT = 5

@@ -8,9 +8,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from bids_decode.decoding.explanation import explain_variance, measure_agreement
-from bids_decode.decoding.labels import REST, qualify
-from bids_decode.decoding.scoring import Outcome, Tables
+from bids_decode.evaluation.explanation import explain_variance, measure_agreement
+from bids_decode.evaluation.scoring import Outcome, Tables
+from bids_decode.events import REST, qualify
 from bids_decode.pipeline.experiments.experiment import Experiment
 from bids_decode.signals.activation import MEAN_OF_STATES
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_decode.decoding.explanation import measure_agreement
-from bids_decode.decoding.scoring import Outcome, Tables
+from bids_decode.evaluation.explanation import measure_agreement
+from bids_decode.evaluation.scoring import Outcome, Tables
 from bids_decode.outputs import names
 from bids_decode.outputs.maps import add_maps
 from bids_decode.outputs.store import Draft
@@ -95,7 +95,7 @@ class _Writer:
 
     def _summarise(self, name: str, maps: np.ndarray, counts: np.ndarray) -> Arrays:
         """One fold's (n_states, nx, ny, nz) maps on the network's input grid, with channels averaged."""
-        from bids_decode.decoding.attention.maps import enlarge
+        from bids_decode.decoders.attention.maps import enlarge
 
         stats = {"mean": maps} | ({"contrast": _contrast(maps, counts)} if len(self.states) > 1 else {})
         if name == "attribution":

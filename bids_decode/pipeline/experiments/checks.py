@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from bids_decode.decoding.lag import find_better_lag
-from bids_decode.decoding.motion import decode_motion, describe_motion
-from bids_decode.decoding.recording import Recording
-from bids_decode.decoding.scoring import Outcome
-from bids_decode.decoding.splits import assign_folds
+from bids_decode.decoders.units import assign_folds
+from bids_decode.evaluation.lag import find_better_lag
+from bids_decode.evaluation.motion import decode_motion, describe_motion
+from bids_decode.evaluation.scoring import Outcome
 from bids_decode.inputs.timing import read_passband
 from bids_decode.pipeline.experiments.experiment import Experiment
+from bids_decode.samples import Samples
 
 # Enough to show a wrong lag, at a cost that does not grow with the study.
 MOST_LAG_RUNS, MOST_LAG_FEATURES = 40, 500
@@ -51,7 +51,7 @@ def check_lag(experiment: Experiment, lag: float) -> float | None:
     if task.states is None or not runs:
         return None
     runs = [runs[index] for index in np.sort(np.random.default_rng(0).permutation(len(runs))[:MOST_LAG_RUNS])]
-    recordings: list[Recording] = []
+    recordings: list[Samples] = []
     for run in runs:
         values = experiment.signals[run.name].load()[:].reshape(len(run.usable), -1)
         values = values[:, :: -(-values.shape[1] // MOST_LAG_FEATURES)].astype(np.float32)

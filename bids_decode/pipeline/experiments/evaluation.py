@@ -6,18 +6,18 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
-from bids_decode.decoding import explanation
-from bids_decode.decoding.metrics import accuracy, count_confusion
-from bids_decode.decoding.recording import UNSCORED, Recording
-from bids_decode.decoding.scoring import Outcome
+from bids_decode.evaluation import explanation
+from bids_decode.evaluation.metrics import accuracy, count_confusion
+from bids_decode.evaluation.scoring import Outcome
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.outputs.decoder import load_fit
 from bids_decode.outputs.store import Record
 from bids_decode.pipeline.experiments.experiment import Experiment
-from bids_decode.pipeline.resources import choose_device, using_threads
+from bids_decode.resources import choose_device, using_threads
+from bids_decode.samples import UNSCORED, Samples
 
 if TYPE_CHECKING:
-    from bids_decode.decoding.fitting import Fit
+    from bids_decode.evaluation.fitting import Fit
 
 # Zeroing a feature costs a prediction, so each fold explains a bounded number of runs.
 MOST_ZEROED_FEATURES, MOST_ZEROED_RUNS = 1100, 2000
@@ -41,7 +41,7 @@ def _load(experiment: Experiment, fold: int, device: str) -> "Fit":
 
 
 def evaluate_fold(experiment: Experiment, fold: int, device: str) -> None:
-    from bids_decode.decoding.evaluation import evaluate
+    from bids_decode.evaluation.held_out import evaluate
 
     decoding, slot = experiment.context.settings.decoding, experiment.evaluation(fold)
     fit, lag, tested = _load(experiment, fold, device), read_lag(experiment, fold), {}
@@ -60,7 +60,7 @@ def evaluate_fold(experiment: Experiment, fold: int, device: str) -> None:
 
 
 def _explain_signals(
-    experiment: Experiment, fold: int, fit: "Fit", tested: dict[str, Recording]
+    experiment: Experiment, fold: int, fit: "Fit", tested: dict[str, Samples]
 ) -> dict[str, np.ndarray]:
     states, n_features = experiment.task.states, next(iter(tested.values())).values.shape[1]
     if states is None or n_features > MOST_ZEROED_FEATURES:
@@ -79,9 +79,9 @@ def _explain_signals(
 
 
 def _explain_volumes(
-    experiment: Experiment, fold: int, fit: "Fit", tested: dict[str, Recording]
+    experiment: Experiment, fold: int, fit: "Fit", tested: dict[str, Samples]
 ) -> dict[str, np.ndarray]:
-    from bids_decode.decoding.models.attention4d import AttentionModel
+    from bids_decode.decoders.attention.model import AttentionModel
 
     assert isinstance(fit.model, AttentionModel)
     owners = {name: name.partition("_")[0] if experiment.basis.is_per_person else "group" for name in tested}
@@ -92,7 +92,7 @@ def _explain_volumes(
         own |= {"attribution": maps.attribution, "counts": maps.counts}
         arrays |= {f"maps-{owner}.{name}": values for name, values in own.items()}
     if experiment.source and not experiment.is_applied:
-        from bids_decode.decoding.attention.comparison import compare_masks
+        from bids_decode.evaluation.attention import compare_masks
 
         source = experiment.source.load_fit(experiment.folds.starts.get(fold, 0), device=fit.model.device).model
         assert isinstance(source, AttentionModel)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from bids_decode.decoding.recording import UNSCORED, Frames, Recording
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.outputs import names
 from bids_decode.outputs.basis import Basis
@@ -18,6 +17,7 @@ from bids_decode.pipeline.context import Context, Slot
 from bids_decode.pipeline.design.folds import Folds
 from bids_decode.pipeline.design.tasks import Task
 from bids_decode.pipeline.features.signals import Signals
+from bids_decode.samples import UNSCORED, Frames, Samples
 
 # Raise one when its stage gives other numbers for the same inputs.
 TRAINING_REVISION = EVALUATION_REVISION = 3
@@ -50,9 +50,9 @@ class Experiment:
         """Those that are only trained on elsewhere come too, to compare the tested ones with."""
         return [run for run in self.task.runs if self.folds.fold[run.name] == fold]
 
-    def record(self, run: CheckedRun, values: Frames, lag: float) -> Recording:
+    def record(self, run: CheckedRun, values: Frames, lag: float) -> Samples:
         labels = self.task.label_frames(run, lag)
-        return Recording(
+        return Samples(
             values,
             np.full_like(labels, UNSCORED) if run.name in self.folds.unscored else labels,
             run.usable,

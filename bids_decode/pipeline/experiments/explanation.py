@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_decode.decoding import explanation, metrics
-from bids_decode.decoding.scoring import Outcome, Tables, group_by, pool
+from bids_decode.evaluation import explanation, metrics
+from bids_decode.evaluation.scoring import Outcome, Tables, group_by, pool
 from bids_decode.outputs.maps import add_maps
 from bids_decode.outputs.store import Draft
 from bids_decode.pipeline.experiments.activation import compare_activation, pool_activation

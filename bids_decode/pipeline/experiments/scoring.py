@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_decode.decoding import metrics
-from bids_decode.decoding.scoring import Outcome, Tables, pool, score_states, score_trait
+from bids_decode.evaluation import metrics
+from bids_decode.evaluation.scoring import Outcome, Tables, pool, score_states, score_trait
 from bids_decode.inputs.participants import read_all_traits
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.store import Record, read_record
@@ -18,7 +18,7 @@ from bids_decode.pipeline.experiments.checks import add_motion_control, check_la
 from bids_decode.pipeline.experiments.evaluation import read_lag, read_model, read_outcomes, write_predictions
 from bids_decode.pipeline.experiments.experiment import Experiment
 from bids_decode.pipeline.experiments.explanation import add_explanation
-from bids_decode.pipeline.resources import using_threads
+from bids_decode.resources import using_threads
 
 REVISION = 3
 MOST_TRAITS = 20

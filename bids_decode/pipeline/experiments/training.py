@@ -9,7 +9,7 @@ from bids_decode.outputs.stash import FileStash
 from bids_decode.pipeline.experiments.evaluation import evaluate_fold
 from bids_decode.pipeline.experiments.experiment import Experiment
 from bids_decode.pipeline.features.cache import WIDEST_TABLE
-from bids_decode.pipeline.resources import choose_device, count_cpus, run_jobs, using_threads
+from bids_decode.resources import choose_device, count_cpus, run_jobs, using_threads
 
 logger = logging.getLogger(__name__)
 NEURAL = ("lstm", "attention4d")  # the decoders that can use a GPU
@@ -55,7 +55,7 @@ def train_and_evaluate(experiment: Experiment, *, evaluating: bool) -> None:
 
 
 def _run_fold(experiment: Experiment, fold: int, device: str, training: bool, scoring: bool) -> None:
-    from bids_decode.decoding.distributed import is_leader, join_group, wait_for_all
+    from bids_decode.decoders.distributed import is_leader, join_group, wait_for_all
 
     device = join_group(device)
     if training:
@@ -67,9 +67,9 @@ def _run_fold(experiment: Experiment, fold: int, device: str, training: bool, sc
 
 
 def _train(experiment: Experiment, fold: int, device: str) -> None:
-    from bids_decode.decoding.distributed import is_leader
-    from bids_decode.decoding.fitting import fit_decoder
-    from bids_decode.decoding.plan import Plan
+    from bids_decode.decoders.distributed import is_leader
+    from bids_decode.decoders.plan import Plan
+    from bids_decode.evaluation.fitting import fit_decoder
 
     context, states, slot = experiment.context, experiment.task.states, experiment.model(fold)
     settings, store = context.settings, context.store

@@ -7,7 +7,7 @@ from bids_decode.inputs.study import Study
 from bids_decode.outputs.basis import Basis
 from bids_decode.pipeline.context import Context, Slot
 from bids_decode.pipeline.features.signals import find_box
-from bids_decode.pipeline.resources import run_jobs
+from bids_decode.resources import run_jobs
 from bids_decode.spaces.alignment import Volume, check_against_mask, check_against_run
 from bids_decode.spaces.volume import VolumeSpace
 

@@ -20,7 +20,7 @@ from bids_decode.pipeline.features import builders, frozen
 from bids_decode.pipeline.features.alignment import check_images
 from bids_decode.pipeline.features.coverage import narrow_basis
 from bids_decode.pipeline.features.kinds import choose_kind
-from bids_decode.pipeline.resources import using_threads
+from bids_decode.resources import using_threads
 
 logger = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from bids_decode.pipeline.adoption import check_fits
 from bids_decode.pipeline.context import Context
 from bids_decode.pipeline.features.cache import check_room
 from bids_decode.pipeline.features.readings import count_summary_bytes, read_cleaned, stash_summary
-from bids_decode.pipeline.resources import choose_device, count_cpus, count_network_bytes, count_workers
+from bids_decode.resources import choose_device, count_cpus, count_network_bytes, count_workers
 from bids_decode.spaces import atlases, boxes, library
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.masks import Source, choose_space, read_maps

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from bids_decode.decoding.labels import REST
+from bids_decode.events import REST
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.problems import Problems
 from bids_decode.inputs.selection import choose_participants
@@ -24,7 +24,7 @@ from bids_decode.outputs.store import Record
 from bids_decode.pipeline.adoption import prefer
 from bids_decode.pipeline.context import Context
 from bids_decode.pipeline.features.signals import find_box
-from bids_decode.pipeline.resources import count_cpus
+from bids_decode.resources import count_cpus
 from bids_decode.signals.coverage import (
     LARGE_LOSS,
     Coverage,

@@ -22,7 +22,7 @@ from bids_decode.pipeline.context import Context, Slot
 from bids_decode.pipeline.features.builders import describe_maps, name_task
 from bids_decode.pipeline.features.cache import check_room
 from bids_decode.pipeline.features.readings import count_summary_bytes, read_cleaned, stash_summary
-from bids_decode.pipeline.resources import choose_device, count_cpus
+from bids_decode.resources import choose_device, count_cpus
 
 if TYPE_CHECKING:
     from bids_decode.networks.quality import Quality

@@ -13,7 +13,7 @@ from bids_decode.pipeline.features.cache import check_disk, is_cached
 from bids_decode.pipeline.features.networks import fit_cohort, fit_networks, locate_networks, read_networks
 from bids_decode.pipeline.features.readings import drop_summary
 from bids_decode.pipeline.features.signals import Signals, extract_signals, find_box, locate_signals
-from bids_decode.pipeline.resources import (
+from bids_decode.resources import (
     choose_device,
     count_cpus,
     count_memory,

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bids_decode.decoding.labels import REST
-from bids_decode.decoding.recording import Frames
+from bids_decode.events import REST
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.outputs import names
 from bids_decode.outputs.basis import Basis
@@ -16,6 +15,7 @@ from bids_decode.outputs.maps import add_maps
 from bids_decode.pipeline.context import Context, Slot
 from bids_decode.pipeline.features.builders import find_own_brain
 from bids_decode.pipeline.features.cache import CachedFrames, is_cached, write_cache
+from bids_decode.samples import Frames
 from bids_decode.settings.study import DEFAULT_LAG
 from bids_decode.signals.activation import Contrasts, design_contrasts
 from bids_decode.signals.cleaning import prepare

@@ -10,8 +10,8 @@ from bids_decode.outputs.dataset import check_folders
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.ownership import refuse_strangers
 from bids_decode.outputs.store import Store, read_record
-from bids_decode.pipeline.resources import run_jobs
-from bids_decode.pipeline.scratch import providing_scratch
+from bids_decode.resources import run_jobs
+from bids_decode.scratch import providing_scratch
 from bids_decode.settings import Settings
 from bids_decode.settings.run import Execution
 from bids_decode.version import __version__

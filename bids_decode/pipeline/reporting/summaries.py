@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from bids_decode.decoding.labels import REST
+from bids_decode.events import REST
 from bids_decode.inputs.datasets import generated_by, read_description
 from bids_decode.inputs.flavours import describe_space
 from bids_decode.inputs.inspection import CheckedRun

@@ -1,0 +1,116 @@
+"""What each recipe chooses: the clip, the network and the schedule."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bids_decode.decoders.attention.clips import Clip, list_blocks
+from bids_decode.decoders.attention.network import Architecture
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.training import Schedule
+from bids_decode.decoders.units import hold_out
+from bids_decode.errors import UsageError
+from bids_decode.samples import Samples
+
+PAPER_FRAMES = 15
+PAPER_EPOCHS = 60
+BATCH_SIZES = {"paper": 16, "default": 32}
+VALIDATION_SHARE = 1 / 8
+
+# The haemodynamic response has little to show between samples that are closer than this.
+SAMPLE_SECONDS = 2.0
+N_SAMPLES = 9
+# The first stage costs the most; above this many voxels the stem halves the grid, as the paper's does.
+MOST_UNSTRIDED_VOXELS = 1000
+# With less training data than this the network learns its clips by heart, unless they get fresh noise.
+SCARCE_SECONDS, NOISE_SD = 3600, 0.6
+LABEL_SMOOTHING = 0.1
+# With fewer people than this, the default recipe loses more by holding some out than it gains.
+FEWEST_UNITS_TO_VALIDATE = 20
+
+
+def choose_clip(recordings: Sequence[Samples], plan: Plan, *, start: Clip | None) -> Clip:
+    """`start` is the clip of the model that is being fine-tuned."""
+    options = plan.attention
+    if plan.recipe == "paper" and plan.causal:
+        raise UsageError(
+            "The paper's 4D decoder classifies whole windows of a block, so it cannot be --causal. "
+            "Use --recipe default."
+        )
+    n_frames = options.clip_frames
+    lengths = [b.stop - b.start for r in recordings for b, state in list_blocks(r) if state != plan.rest]
+    typical = int(np.median(lengths)) if lengths else PAPER_FRAMES
+    if n_frames is None and (plan.recipe == "paper" or options.trial_margin is not None):
+        n_frames = min(PAPER_FRAMES, typical + 2 * (options.trial_margin or 0))
+        n_frames = max(n_frames, options.temporal_kernel)
+    if plan.recipe == "paper":
+        return Clip(n_samples=n_frames or PAPER_FRAMES)
+    tr = max(recording.tr for recording in recordings)
+    if n_frames is not None:
+        return Clip(n_samples=n_frames, spacing=tr, causal=plan.causal)
+    if start is not None:
+        return replace(start, causal=plan.causal)
+    spacing = tr * max(1, round(SAMPLE_SECONDS / tr))
+    return Clip(n_samples=max(N_SAMPLES, options.temporal_kernel), spacing=spacing, causal=plan.causal)
+
+
+def choose_architecture(
+    recordings: Sequence[Samples], clip: Clip, plan: Plan, *, start: Architecture | None
+) -> Architecture:
+    options, grid = plan.attention, tuple(map(int, recordings[0].values.shape[1:]))
+    sizes = Architecture(
+        grid=grid,
+        n_outputs=plan.n_states or 1,
+        n_samples=clip.n_samples,
+        stem=options.stem,
+        temporal_kernel=options.temporal_kernel,
+        attention=not options.no_attention,
+    )
+    if start is not None:
+        _check_same_layers(sizes, start)
+        sizes = replace(start, grid=sizes.grid, n_outputs=sizes.n_outputs, n_samples=sizes.n_samples)
+    elif plan.recipe != "paper":
+        stride = 1 if math.prod(grid) <= MOST_UNSTRIDED_VOXELS else 2
+        sizes = replace(sizes, n_filters=4, stem_stride=stride, widths=(16, 32), n_blocks=1, n_readouts=64)
+    if plan.recipe != "paper":
+        scarce = sum(recording.scored.sum() * recording.tr for recording in recordings) < SCARCE_SECONDS
+        sizes = replace(sizes, relative=False, noise=NOISE_SD if scarce else 0.0)
+    if sizes.n_samples < sizes.temporal_kernel:
+        raise UsageError(
+            f"A clip of {sizes.n_samples} frames is shorter than the temporal kernel of "
+            f"{sizes.temporal_kernel}. Raise --clip-frames or lower --temporal-kernel."
+        )
+    return sizes
+
+
+def _check_same_layers(asked: Architecture, start: Architecture) -> None:
+    flags = {"attention": "--no-attention", "stem": "--stem", "temporal_kernel": "--temporal-kernel"}
+    for name, flag in flags.items():
+        if getattr(asked, name) not in (getattr(Architecture, name), getattr(start, name)):
+            raise UsageError(f"Fine-tuning keeps the layers of the model it starts from. Leave out {flag}.")
+
+
+def choose_validation(recordings: Sequence[Samples], plan: Plan) -> tuple[list[Samples], list[Samples]]:
+    """Training and validation runs. A trait always needs validation: it is soon learned by heart."""
+    few = len({recording.unit for recording in recordings}) < FEWEST_UNITS_TO_VALIDATE
+    if few and plan.recipe != "paper" and plan.n_states is not None:
+        return list(recordings), []
+    return hold_out(recordings, VALIDATION_SHARE, seed=plan.seed)
+
+
+def choose_schedule(n_instances: int, batch_size: int, plan: Plan) -> Schedule:
+    n_epochs, epoch = plan.attention.max_epochs, math.ceil(n_instances / batch_size)
+    if plan.recipe == "paper":
+        return Schedule(
+            n_steps=(n_epochs or PAPER_EPOCHS) * epoch,
+            learning_rate=1e-4,
+            check_every=epoch,
+            decay="plateau",
+            decay_after=15,
+            decay_factor=1 / 5,
+        )
+    # Eight epochs of a small study, within 60 and 500 steps. Clips overlap: half an epoch covers a large one.
+    n_steps = n_epochs * epoch if n_epochs else max(60, min(8 * epoch, 500), epoch // 2)
+    return Schedule(n_steps=n_steps, learning_rate=3e-3, check_every=math.ceil(n_steps / 8), weight_decay=0.1)

@@ -1,0 +1,1 @@
+"""The recurrent decoder and its recipes."""

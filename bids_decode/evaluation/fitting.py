@@ -1,0 +1,136 @@
+"""A decoder with the baselines that it is held against, all learned from the same runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from bids_decode.decoders.base import Model, model_class
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.units import assign_folds
+from bids_decode.evaluation.controls import fit_clock, fit_order_clocks
+from bids_decode.evaluation.metrics import balanced_accuracy, count_confusion
+from bids_decode.samples import Frames, Samples
+from bids_decode.stash import select
+
+LONGEST_LAG = 10.0  # seconds
+N_LAG_FOLDS = 3
+MOST_LAG_RUNS = 60
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A trait has no `linear` and no clocks. `lag` is in seconds.
+
+    skips_masked : whether masked frames are cut out of a run, so that their number cannot give a trait away
+    """
+
+    decoder: str
+    model: Model
+    linear: Model | None
+    clock: np.ndarray | None
+    order_clocks: dict[str, np.ndarray]
+    lag: float
+    skips_masked: bool = False
+
+    def predict(self, recording: Samples) -> np.ndarray:
+        """(n_frames, n_outputs). Runs go one at a time, so that no result depends on its company."""
+        if not self.skips_masked:
+            return self.model.predict([recording])[0]
+        return self.model.predict([recording.without_masked()])[0][(recording.usable.cumsum() - 1).clip(0)]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "decoder": self.decoder,
+            "lag": self.lag,
+            "skips_masked": self.skips_masked,
+            "config": self.model.config,
+            "history": list(self.model.history),
+            "linear": self.linear.config if self.linear else None,
+        }
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        parts = {"model": self.model.tensors(), "linear": self.linear.tensors() if self.linear else {}}
+        tensors = {f"{part}.{name}": value.clone() for part, own in parts.items() for name, value in own.items()}
+        tensors |= {f"clock.{order}": torch.from_numpy(clock) for order, clock in self.order_clocks.items()}
+        return tensors | ({} if self.clock is None else {"clock": torch.from_numpy(self.clock)})
+
+    @classmethod
+    def restore(cls, about: dict[str, Any], tensors: dict[str, torch.Tensor], *, device: str) -> Self:
+        def restore(decoder: str, config: dict[str, Any], prefix: str) -> Model:
+            return model_class(decoder).restore(config, select(tensors, prefix), device=device)
+
+        model = restore(about["decoder"], about["config"], "model.")
+        linear = restore("linear", about["linear"], "linear.") if about["linear"] else None
+        clock = tensors["clock"].numpy() if linear else None
+        order_clocks = {order: own.numpy() for order, own in select(tensors, "clock.").items()}
+        return cls(about["decoder"], model, linear, clock, order_clocks, about["lag"], about.get("skips_masked", False))
+
+
+def fit_decoder(
+    label_runs: Callable[[float], list[Samples]], plan: Plan, *, lag: float | None, start: Model | None = None
+) -> Fit:
+    """`label_runs(lag)` gives the training runs. With a `lag` of None it is chosen on them."""
+    lag = choose_lag(label_runs, plan) if lag is None else lag
+    recordings = label_runs(lag)
+    if plan.n_states is None:
+        model = model_class(plan.decoder).fit([run.without_masked() for run in recordings], plan, start=start)
+        return Fit(plan.decoder, model, None, None, {}, lag, skips_masked=True)
+    model = model_class(plan.decoder).fit(recordings, plan, start=start)
+    linear = model if plan.decoder == "linear" else _fit_linear(recordings, plan)
+    clock = fit_clock([run.labels for run in recordings], plan.n_states)
+    return Fit(plan.decoder, model, linear, clock, fit_order_clocks(recordings, plan.n_states), lag)
+
+
+def _fit_linear(recordings: Sequence[Samples], plan: Plan) -> Model:
+    baseline = Plan(
+        decoder="linear", n_states=plan.n_states, rest=plan.rest, causal=plan.causal, seed=plan.seed, device=plan.device
+    )
+    return model_class("linear").fit([flatten(recording) for recording in recordings], baseline)
+
+
+def choose_lag(label_runs: Callable[[float], list[Samples]], plan: Plan) -> float:
+    """The lag at which the single-frame linear model does best on training units that it has not seen."""
+    assert plan.n_states is not None
+    runs = label_runs(0)
+    chosen = np.sort(np.random.default_rng(plan.seed).permutation(len(runs))[:MOST_LAG_RUNS])
+    folds = assign_folds((runs[index].unit for index in chosen), N_LAG_FOLDS, seed=plan.seed)
+    tr, scores = float(np.median([run.tr for run in runs])), {}
+    for lag in np.arange(0, LONGEST_LAG + tr / 2, tr * max(1, round(1 / tr))).round(6).tolist():
+        labelled, confusion = label_runs(lag), np.zeros((plan.n_states, plan.n_states))
+        runs = [labelled[index] for index in chosen]
+        for fold in set(folds.values()):
+            held = [flatten(run) for run in runs if folds[run.unit] == fold]
+            # A single training unit can only be scored on itself.
+            model = _fit_linear([run for run in runs if folds[run.unit] != fold] or held, plan)
+            for run, probabilities in zip(held, model.predict(held), strict=True):
+                confusion += count_confusion(run.labels, probabilities.argmax(axis=1), plan.n_states)
+        scores[lag] = balanced_accuracy(confusion)
+    return max(scores, key=scores.__getitem__)
+
+
+@dataclass(frozen=True)
+class _Flattened:
+    volumes: Frames
+    usable: np.ndarray
+    is_raw: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.volumes.shape[0], int(np.prod(self.volumes.shape[1:]))
+
+    def __getitem__(self, frames: Any) -> np.ndarray:
+        values = self.volumes[:].reshape(self.shape).astype(np.float32)
+        if self.is_raw:  # intensities mostly show anatomy
+            kept = values[self.usable]
+            values = (values - kept.mean(axis=0)) / np.maximum(kept.std(axis=0), 1e-6) * self.usable[:, None]
+        return values[frames]
+
+
+def flatten(recording: Samples) -> Samples:
+    """Volumes as one signal a voxel, for the linear baseline."""
+    if len(recording.values.shape) == 2:
+        return recording
+    return replace(recording, values=_Flattened(recording.values, recording.usable, recording.is_raw))

@@ -1,0 +1,86 @@
+"""Scores from confusion counts, and their uncertainty over participants."""
+
+import numpy as np
+
+from bids_decode.samples import UNSCORED, find_blocks
+
+N_RESAMPLES = 10_000
+
+
+def count_confusion(labels: np.ndarray, predicted: np.ndarray, n_states: int) -> np.ndarray:
+    """(n_states, n_states) scored frames, with true states in rows."""
+    scored = labels != UNSCORED
+    pairs = labels[scored] * n_states + predicted[scored]
+    return np.bincount(pairs, minlength=n_states**2).reshape(n_states, n_states)
+
+
+def divide(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """NaN where `whole` is zero."""
+    return part / np.where(whole == 0, np.nan, whole)
+
+
+def accuracy(confusion: np.ndarray) -> float:
+    return float(divide(confusion.trace(), confusion.sum()))
+
+
+def recall(confusion: np.ndarray) -> np.ndarray:
+    return divide(confusion.diagonal(), confusion.sum(axis=1))
+
+
+def balanced_accuracy(confusion: np.ndarray) -> float:
+    """The mean recall of the states that occur."""
+    occurs = confusion.any(axis=1)
+    return float(recall(confusion)[occurs].mean()) if occurs.any() else np.nan
+
+
+def chance(confusion: np.ndarray) -> float:
+    """The best accuracy of a constant answer: the share of the commonest state."""
+    return float(divide(confusion.sum(axis=1).max(), confusion.sum()))
+
+
+def find_interval(hits: np.ndarray, totals: np.ndarray) -> tuple[float, float] | None:
+    """Student's 95% interval of pooled accuracy, from (n_units,) counts; None for a single unit.
+
+    With equal totals it is that of the units' mean. A bootstrap would be too narrow for a small study.
+    """
+    from scipy import stats
+
+    n_units, pooled = len(hits), hits.sum() / totals.sum()
+    if n_units < 2:
+        return None
+    error = np.sqrt(n_units / (n_units - 1) * ((hits - pooled * totals) ** 2).sum()) / totals.sum()
+    margin = stats.t.ppf(0.975, n_units - 1) * error
+    return float(max(0, pooled - margin)), float(min(1, pooled + margin))
+
+
+def compare_paired(first: np.ndarray, second: np.ndarray) -> float | None:
+    """The two-sided p of Wilcoxon's signed-rank test over units; None for a single unit."""
+    from scipy import stats
+
+    if len(first) < 2:
+        return None
+    return float(stats.wilcoxon(first, second).pvalue) if (first != second).any() else 1.0
+
+
+def correlate_ranks(
+    first: np.ndarray, second: np.ndarray, *, seed: int, one_sided: bool = False
+) -> tuple[float, float]:
+    """Spearman's r where both are known, and its p by permutation. NaN where it is undefined."""
+    from scipy import stats
+
+    known = np.isfinite(first) & np.isfinite(second)
+    if known.sum() < 3 or not np.ptp(first[known]) or not np.ptp(second[known]):
+        return np.nan, np.nan
+    x, y = (stats.zscore(stats.rankdata(values[known])) for values in (first, second))
+    shuffled = np.random.default_rng(seed).permuted(np.tile(y, (N_RESAMPLES, 1)), axis=1)
+    size = np.positive if one_sided else np.abs
+    n_as_large = (size(shuffled @ x) >= size(y @ x) - 1e-9).sum()
+    return float(y @ x / len(x)), float((n_as_large + 1) / (N_RESAMPLES + 1))
+
+
+def count_since_transition(labels: np.ndarray) -> np.ndarray:
+    """(n_frames,) frames since the state last changed; -1 before the first change."""
+    since = np.full(len(labels), -1)
+    for block in find_blocks(labels)[1:]:
+        since[block] = np.arange(block.stop - block.start)
+    return since

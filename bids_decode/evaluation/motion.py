@@ -1,0 +1,48 @@
+"""The control that decodes states from head motion and masked frames, with no brain data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from bids_decode.decoders.sequence.discriminant import fit_discriminant
+from bids_decode.evaluation.metrics import count_confusion
+from bids_decode.events import lag_in_frames
+from bids_decode.samples import Samples
+
+STILL = 0.02  # mm; keeps the logarithm of a displacement finite
+POOLED_SECONDS = 10.0  # decoders pool their evidence over time, so the control may too
+
+
+def describe_motion(
+    position: np.ndarray, displacement: np.ndarray, usable: np.ndarray, *, tr: float, lag: float
+) -> np.ndarray:
+    """(n_frames, 56) features of a run, from its (n_frames, 6) position, which may have no columns.
+
+    A movement shows at once and a response only after the lag, so each measure is given for both times.
+    """
+    position = position if position.size else np.zeros((len(usable), 6))
+    speed = np.abs(np.diff(position, axis=0, prepend=position[:1]))
+    relative = np.column_stack([position, speed])
+    relative = (relative - relative.mean(axis=0)) / np.maximum(relative.std(axis=0), 1e-9)
+    now = np.column_stack([relative, np.log1p(np.nan_to_num(displacement).clip(0) / STILL), ~usable])
+    now = np.hstack([now, ndimage.uniform_filter1d(now, max(1, round(POOLED_SECONDS / tr)), axis=0)])
+    earlier = now[(np.arange(len(now)) - lag_in_frames(lag, tr)).clip(0, len(now) - 1)]
+    return np.hstack([now, earlier]).astype(np.float32)
+
+
+def decode_motion(
+    runs: Mapping[str, Samples], splits: Sequence[tuple[Sequence[str], Sequence[str]]], n_states: int, *, seed: int
+) -> dict[str, np.ndarray]:
+    """Each tested run's confusion counts, given the names of the training and the tested runs of each split."""
+    counts = {}
+    for training, tested in splits:
+        frames = np.vstack([runs[name].values[:] for name in training])
+        mean, spread = frames.mean(axis=0), np.maximum(frames.std(axis=0), 1e-3)
+        scaled = {name: replace(runs[name], values=(runs[name].values[:] - mean) / spread) for name in runs}
+        linear = fit_discriminant([scaled[name] for name in training], n_states, seed=seed)
+        for name in tested:
+            scores = scaled[name].values[:] @ linear.weights + linear.bias + linear.prior
+            counts[name] = count_confusion(runs[name].labels, scores.argmax(axis=1), n_states)
+    return counts

@@ -1,0 +1,216 @@
+"""Held-out outcomes to the figures that users publish, and the tables behind them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_decode.evaluation import metrics
+from bids_decode.samples import UNSCORED
+
+CONTROLS = ("clock", "linear", "reordered", "motion")
+# A control is near when it makes up this much of the decoder's lead over chance.
+NEAR = 0.75
+SMALLEST_LEAD = 0.05
+LONGEST_SINCE = 40.0  # seconds
+Tables = dict[str, pd.DataFrame]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """One held-out run.
+
+    outputs : (n_frames, n_states) probabilities, or (n_frames, 1) estimates of a trait
+    blocks : the labels with censored frames bridged
+    linear, clock, reordered, votes : confusion counts of the controls, and of whole blocks
+    order_clock : those of the clock for this run's order of blocks; None if the model never saw that order
+    motion : those of a decoder of head motion; None if nothing is known of it
+    lost : (n_features, n_states) right frames that are lost when each feature is zeroed
+    """
+
+    run: str
+    participant: str
+    unit: str
+    fold: int
+    tr: float
+    usable: np.ndarray
+    displacement: float | None
+    outputs: np.ndarray
+    labels: np.ndarray
+    blocks: np.ndarray
+    linear: np.ndarray | None = None
+    clock: np.ndarray | None = None
+    reordered: np.ndarray | None = None
+    votes: np.ndarray | None = None
+    order_clock: np.ndarray | None = None
+    motion: np.ndarray | None = None
+    lost: np.ndarray | None = None
+
+    @property
+    def decoder(self) -> np.ndarray:
+        return metrics.count_confusion(self.labels, self.outputs.argmax(axis=1), self.outputs.shape[1])
+
+
+def pool(outcomes: Sequence[Outcome], name: str = "decoder") -> np.ndarray:
+    return np.sum([getattr(outcome, name) for outcome in outcomes], axis=0)
+
+
+def group_by(outcomes: Sequence[Outcome], name: str) -> dict[Any, list[Outcome]]:
+    groups: dict[Any, list[Outcome]] = {}
+    for outcome in outcomes:
+        groups.setdefault(getattr(outcome, name), []).append(outcome)
+    return groups
+
+
+def is_near(control: float, accuracy: float, chance: float) -> bool:
+    return bool(control - chance > SMALLEST_LEAD and control - chance >= NEAR * (accuracy - chance))
+
+
+def score_states(outcomes: Sequence[Outcome], states: Sequence[str]) -> tuple[dict[str, Any], Tables]:
+    """Accuracies pool all scored frames; intervals and tests take units as the sample."""
+    confusion, units = pool(outcomes), list(group_by(outcomes, "unit").values())
+    totals = np.array([pool(own).sum() for own in units])
+    hits = {name: np.array([pool(own, name).trace() for own in units]) for name in ("decoder", "linear")}
+    scores = _summarise(outcomes)
+    controls, orders = {name: scores.pop(name) for name in _list_controls(outcomes)}, _compare_orders(outcomes)
+    clocks = controls["clock"], orders["clock_by_order"]
+    scores |= {
+        "accuracy_interval": metrics.find_interval(hits["decoder"], totals),
+        "balanced_chance": 1 / confusion.any(axis=1).sum(),
+        "controls": controls,
+        "balanced_controls": {name: metrics.balanced_accuracy(pool(outcomes, name)) for name in controls},
+        "p_against_linear": metrics.compare_paired(hits["decoder"] / totals, hits["linear"] / totals),
+        "clock_is_near": is_near(max(clocks), scores["accuracy"], scores["chance"]),
+        "motion_is_near": "motion" in controls and is_near(controls["motion"], scores["accuracy"], scores["chance"]),
+        "orders": orders,
+        "n_units": len(units),
+        "recall": dict(zip(states, metrics.recall(confusion), strict=True)),
+    }
+    if outcomes[0].votes is not None:
+        scores |= {
+            "block_accuracy": metrics.accuracy(pool(outcomes, "votes")),
+            "n_blocks": pool(outcomes, "votes").sum(),
+        }
+    return scores, {
+        "participants": _tabulate_groups(outcomes, "participant", states),
+        "runs": _tabulate_groups(outcomes, "run", states),
+        "states": _tabulate_states(confusion, states),
+        "confusion": _tabulate_confusion(outcomes, states),
+        **_tabulate_time(outcomes),
+    }
+
+
+def _compare_orders(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """What a clock gets when told each run's order, and the accuracy on runs whose order their model never saw."""
+    new = [outcome for outcome in outcomes if outcome.order_clock is None]
+    clocks: list[Any] = [own.clock if own.order_clock is None else own.order_clock for own in outcomes]
+    return {
+        "clock_by_order": metrics.accuracy(np.sum(clocks, axis=0)),
+        "n_runs_in_new_order": len(new),
+        "accuracy_in_new_order": metrics.accuracy(pool(new)) if new else None,
+    }
+
+
+def _list_controls(outcomes: Sequence[Outcome]) -> list[str]:
+    return [name for name in CONTROLS if all(getattr(outcome, name) is not None for outcome in outcomes)]
+
+
+def _summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    confusion = pool(outcomes)
+    return {
+        "accuracy": metrics.accuracy(confusion),
+        "balanced_accuracy": metrics.balanced_accuracy(confusion),
+        "chance": metrics.chance(confusion),
+        "n_frames": confusion.sum(),
+    } | {name: metrics.accuracy(pool(outcomes, name)) for name in _list_controls(outcomes)}
+
+
+def _describe(own: Sequence[Outcome]) -> dict[str, Any]:
+    folds = {outcome.fold for outcome in own}
+    known = [outcome.displacement for outcome in own if outcome.displacement is not None]
+    return {
+        "participant_id": f"sub-{own[0].participant}",
+        "fold": str(folds.pop()) if len(folds) == 1 and own[0].fold else None,
+        "mean_fd": np.mean(known) if known else np.nan,
+    }
+
+
+def _tabulate_groups(outcomes: Sequence[Outcome], by: str, states: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame(
+        ({"run": name} if by == "run" else {})
+        | _describe(own)
+        | _summarise(own)
+        | {f"recall_{state}": value for state, value in zip(states, metrics.recall(pool(own)), strict=True)}
+        for name, own in group_by(outcomes, by).items()
+    )
+
+
+def _tabulate_states(confusion: np.ndarray, states: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "state": states,
+            "n_frames": confusion.sum(axis=1),
+            "recall": metrics.recall(confusion),
+            "precision": metrics.recall(confusion.T),
+            "f1": metrics.divide(2 * confusion.diagonal(), confusion.sum(axis=0) + confusion.sum(axis=1)),
+        }
+    )
+
+
+def _tabulate_confusion(outcomes: Sequence[Outcome], states: Sequence[str]) -> pd.DataFrame:
+    counted = {"n_frames": "decoder", "n_frames_linear": "linear"}
+    counted |= {"n_blocks": "votes"} if outcomes[0].votes is not None else {}
+    pairs = {"state": np.repeat(states, len(states)), "predicted": np.tile(states, len(states))}
+    return pd.DataFrame(pairs | {column: pool(outcomes, name).ravel() for column, name in counted.items()})
+
+
+def _tabulate_time(outcomes: Sequence[Outcome]) -> Tables:
+    """Accuracy by seconds since the last change of state, until the next, and into the run."""
+    parts = []
+    for outcome in outcomes:
+        since = metrics.count_since_transition(outcome.blocks)
+        until = metrics.count_since_transition(outcome.blocks[::-1])[::-1]
+        frames = {"since": since, "until": until + (until >= 0), "run": np.arange(len(since))}
+        seconds = {name: (values * outcome.tr).round(3) for name, values in frames.items()}
+        hit = outcome.outputs.argmax(axis=1) == outcome.labels
+        parts.append(pd.DataFrame(seconds | {"hit": hit})[outcome.labels != UNSCORED])
+    table = pd.concat(parts)
+
+    def by(column: str, longest: float) -> pd.DataFrame:
+        grouped = table[table[column].between(0, longest)].groupby(column)["hit"]
+        return grouped.agg(accuracy="mean", n_frames="size").rename_axis("seconds").reset_index()
+
+    before = by("until", LONGEST_SINCE / 2).assign(seconds=lambda rows: -rows["seconds"])
+    return {"transitions": pd.concat([before[::-1], by("since", LONGEST_SINCE)]), "timecourse": by("run", np.inf)}
+
+
+def score_trait(outcomes: Sequence[Outcome], observed: dict[str, float], *, seed: int) -> tuple[dict[str, Any], Tables]:
+    """A person's estimate is the mean over their usable frames."""
+    table = pd.DataFrame(
+        _describe(own)
+        | {"observed": observed.get(label, np.nan), "predicted": np.vstack([o.outputs[o.usable] for o in own]).mean()}
+        | {
+            "usable_frames": np.mean([o.usable.sum() for o in own]),
+            "usable_share": np.mean([o.usable.mean() for o in own]),
+        }
+        for label, own in group_by(outcomes, "participant").items()
+    )
+    truth, predicted = table["observed"].to_numpy(float), table["predicted"].to_numpy(float)
+    # A model that learns nothing predicts its training mean, which gives a negative r across folds.
+    r, p = metrics.correlate_ranks(truth, predicted, seed=seed, one_sided=True)
+    # The size of a correlation is what a line through that measure would reach, whichever way it slopes.
+    sizes = {
+        column: abs(metrics.correlate_ranks(truth, table[column].to_numpy(float), seed=seed)[0])
+        for column in ("mean_fd", "usable_frames", "usable_share")
+    }
+    scores = {
+        "spearman_r": r,
+        "permutation_p": p,
+        "motion_r": sizes["mean_fd"],
+        "amount_r": np.fmax(sizes["usable_frames"], sizes["usable_share"]),
+        "mean_absolute_error": (table["observed"] - table["predicted"]).abs().mean(),
+        "n_observed": np.isfinite(truth).sum(),
+    }
+    return scores, {"traits": table}

@@ -1,0 +1,74 @@
+"""One run as a decoder sees it."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+UNSCORED = -1
+
+
+class Frames(Protocol):
+    """An array with time first, or a handle that reads such an array from disk when it is indexed."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, frames: Any, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Frames and their states. Censoring never shortens the time axis.
+
+    values : (n_frames, n_features) float32 cleaned signals, or (n_frames, nx, ny, nz) float16 volumes
+    labels : (n_frames,) index of each frame's state after the lag; UNSCORED where unknown or unusable
+    usable : (n_frames,) False for censored frames, whose cleaned values are zero
+    tr : seconds between frames
+    unit : what splits keep together: a participant, a family or site, or the run when there is one person
+    target : the participant's trait, for regression
+    order : a name of its order of blocks, which runs in the same order share
+    is_raw : whether the volumes are undenoised intensities, as the paper's 4D recipe reads them
+    """
+
+    values: Frames
+    labels: np.ndarray
+    usable: np.ndarray
+    tr: float
+    unit: str
+    target: float | None = None
+    is_raw: bool = False
+    order: str = ""
+
+    @property
+    def scored(self) -> np.ndarray:
+        return self.labels != UNSCORED
+
+    def take(self, frames: np.ndarray) -> Self:
+        """These frames in this order. Values that are on disk stay there."""
+        values = self.values[frames] if isinstance(self.values, np.ndarray) else _Rearranged(self.values, frames)
+        return replace(self, values=values, labels=self.labels[frames], usable=self.usable[frames])
+
+    def without_masked(self) -> Self:
+        """What a decoder that sees neighbouring frames trains on, or it would learn which states are masked more."""
+        return self if self.usable.all() else self.take(np.flatnonzero(self.usable))
+
+
+@dataclass(frozen=True)
+class _Rearranged:
+    source: Frames
+    order: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.order), *self.source.shape[1:]
+
+    def __getitem__(self, frames: Any, /) -> np.ndarray:
+        return self.source[self.order[frames]]
+
+
+def find_blocks(labels: np.ndarray) -> list[slice]:
+    """The stretches over which `labels` stays the same."""
+    edges = [0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(labels)]
+    return [slice(start, stop) for start, stop in pairwise(edges)]

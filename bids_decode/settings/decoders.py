@@ -1,0 +1,73 @@
+"""The registry of decoders. The choices, the conflicts, the dry run's checks and the report's names follow from it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Values = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderSpec:
+    """What is known of a decoder without importing it.
+
+    title : its name in reports, unless a fitted model's config has a `title`
+    model : where its `Model` is, as "module:Class"
+    options : those of the decoders' options that it reads; the others are refused
+    reads_volumes : it reads whole images, on the GPU or on all CPUs, and not signals
+    conflicts : a message for each combination of options that it cannot honour
+    """
+
+    title: str
+    model: str
+    options: tuple[str, ...] = ()
+    predicts_traits: bool = False
+    is_neural: bool = False  # it can use a GPU, and be fine-tuned
+    reads_volumes: bool = False
+    conflicts: Callable[[Values], Iterable[str]] = lambda values: ()
+
+
+def _whole_run_conflicts(values: Values) -> Iterator[str]:
+    if values["target"] and values["causal"]:
+        yield "A trait is estimated from whole runs, so --target cannot be causal. Drop --causal."
+
+
+def _attention_conflicts(values: Values) -> Iterator[str]:
+    if values["recipe"] == "paper" and values["causal"]:
+        yield "The paper's 4D decoder classifies whole windows of a block, so it cannot be --causal. Drop one of them."
+
+
+DECODERS = {
+    "lstm": DecoderSpec(
+        title="LSTM",
+        model="bids_decode.decoders.recurrent.model:RecurrentModel",
+        options=("recipe", "cell", "n_layers", "hidden_size", "max_steps", "search", "shuffle_time"),
+        predicts_traits=True,
+        is_neural=True,
+        conflicts=_whole_run_conflicts,
+    ),
+    "attention4d": DecoderSpec(
+        title="4D attention network",
+        model="bids_decode.decoders.attention.model:AttentionModel",
+        options=(
+            *("recipe", "no_attention", "stem", "temporal_kernel", "clip_frames"),
+            *("trial_margin", "voxel_size", "max_epochs", "batch_size"),
+        ),
+        predicts_traits=True,
+        is_neural=True,
+        reads_volumes=True,
+        conflicts=_attention_conflicts,
+    ),
+    "linear": DecoderSpec(
+        title="linear model",
+        model="bids_decode.decoders.linear:LinearModel",
+        predicts_traits=True,
+        conflicts=_whole_run_conflicts,
+    ),
+    "forest": DecoderSpec(
+        title="random forest",
+        model="bids_decode.decoders.forest:ForestModel",
+        options=("recipe", "search", "forest_window"),
+    ),
+}
+DEFAULT_DECODER = "lstm"
