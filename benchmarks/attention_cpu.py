@@ -5,12 +5,12 @@ from dataclasses import replace
 from unittest import mock
 
 import torch
-from bids_decode.decoders.models import attention4d
 
 from benchmarks import attention_data as data
 from benchmarks.attention_plain import PlainNetwork
 from benchmarks.attention_throughput import PAPER_GRID, make_examples, time_ours, time_plain
 from benchmarks.harness import make_parser, show_row
+from bids_decode.decoders.attention import model as attention4d
 from bids_decode.decoders.attention import recipes
 from bids_decode.decoders.attention.fitting import choose_acceleration
 from bids_decode.decoders.attention.network import Architecture

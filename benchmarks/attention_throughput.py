@@ -46,7 +46,7 @@ def time_ours(
     """Our network in our training loop, reading every batch from host memory."""
     loss, figures = _timed_loss(device, batch_size, n_warm, n_timed)
     train(
-        Network(Architecture(grid=examples.recordings[0].values.shape[1:], n_outputs=7)).to(device),
+        Network(Architecture(grid=examples.runs[0].values.shape[1:], n_outputs=7)).to(device),
         draw_batch=lambda step: examples.draw(range(step * batch_size, (step + 1) * batch_size), seed=0),
         loss=loss,
         validate=None,

@@ -62,7 +62,7 @@ def compare(folder, n_frames, stripped, dtype):
         "command line": extract,
         "command line, --no-explanation": lambda: extract("--no-explanation"),
         "Python, dense maps": lambda: time_code(
-            f"read_signals({bold!r}, basis.space, tr=1, weights=maps)",
+            f"read_signals({bold!r}, basis.chain('', causal=False, weights=maps), tr=1)",
             f"import {IMPORTS}, pathlib\nfrom bids_decode.api.frames import read_signals\n"
             f"from bids_decode.outputs.basis import load_basis\nbasis = load_basis(pathlib.Path({basis!r}))\n"
             "maps = basis.maps().toarray()",

@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 
 from PIL import Image, ImageChops
 
-from bids_decode.outputs.names import GROUP_SUMMARY
 from bids_decode.report.pages import render_page
 
 PICTURE = Path(__file__).parents[1] / "docs/images/demo-report.png"
@@ -29,13 +28,13 @@ FLAGS = (
 
 
 def main(root: Path) -> None:
-    if not json.loads((root / GROUP_SUMMARY).read_text())["simulated"]:
+    if not json.loads((root / Path("group/summary.json")).read_text())["simulated"]:
         raise SystemExit(f"{root} holds real data, which must not enter the repository.")
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
         raise SystemExit("Chromium is needed on the PATH.")
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         page, shot = Path(folder, "group.html"), Path(folder, "shot.png")
-        page.write_text(render_page(root, GROUP_SUMMARY, figures=None).html + EXCERPT, encoding="utf-8")
+        page.write_text(render_page(root, Path("group/summary.json"), figures=None).html + EXCERPT, encoding="utf-8")
         # Chromium refuses to start as root with its sandbox.
         flags = [*FLAGS, *(["--no-sandbox"] if os.geteuid() == 0 else []), f"--user-data-dir={folder}/profile"]
         subprocess.run([browser, *flags, f"--screenshot={shot}", page.as_uri()], check=True, capture_output=True)

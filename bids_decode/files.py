@@ -2,11 +2,12 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bids_decode.errors import DataError, MissingInputError
+from bids_decode.errors import DataError, MissingInputError, UserError
 from bids_decode.limits import MAX_JSON_BYTES
 
 
@@ -56,3 +57,19 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise DataError(f"{path} must hold a JSON object, in braces.")
     return content
+
+
+def damaged(path: Path, cause: object) -> DataError:
+    return DataError(f"{path} is damaged or cut short ({cause}). Copy or download it again.")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """The libraries raise many kinds of error for a damaged file, and few name it."""
+    check_file(path)
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise damaged(path, str(error).splitlines()[0] if str(error) else type(error).__name__) from error

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ import joblib
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from bids_decode.errors import UsageError
+from bids_decode.errors import OutputError, UsageError
 from bids_decode.scratch import setting_variables
 from bids_decode.settings.run import Execution
 
@@ -124,3 +125,9 @@ def run_jobs(
         finished = parallel(joblib.delayed(job)(*own) for own in arguments)
         for _ in tqdm(finished, desc=title, total=len(arguments), delay=1, disable=None):
             pass
+
+
+def check_room(work: Path, needed: int, *, what: str, advice: str = "Name a larger disk with --work-dir.") -> None:
+    folder = next(folder for folder in (work, *work.parents) if folder.exists())
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise OutputError(f"{what} needs {needed / 1e9:.3g} GB, and {folder} has {free / 1e9:.3g} GB free. {advice}")

@@ -1,6 +1,5 @@
 """The one reader of users' tables: where the header is, what separates the cells, and what is a number."""
 
-import contextlib
 import csv
 import re
 import unicodedata
@@ -46,7 +45,6 @@ class Table:
     lines: list[int]
     separator: str
     gaps: Sequence[int] = ()  # lines before the last row that have separators and nothing else
-    short: Sequence[int] = ()  # lines that end before the last named column
 
     def has(self, name: str) -> bool:
         return simplify(name) in map(simplify, self.columns)
@@ -63,20 +61,13 @@ class Table:
 
     def matrix(self, indices: Sequence[int]) -> np.ndarray:
         """(n_rows, n_indices) signals, which are not finite where they are missing."""
-        with contextlib.suppress(ValueError):  # most tables hold nothing but plain numbers
-            return np.array(self.rows, float).reshape(len(self.rows), len(self.columns))[:, indices]
         values = np.empty((len(self.rows), len(indices)))
         for column, index in enumerate(indices):
-            try:
+            try:  # most columns hold nothing but plain numbers
                 values[:, column] = [float(row[index]) for row in self.rows]
             except ValueError:
                 values[:, column] = self._numbers(index, missing=MISSING_NUMBERS + INFINITE)
         return values
-
-    def check_complete(self) -> None:
-        """For tables that programs write, which never leave a cell out."""
-        if self.short:
-            raise _cut_off(self.path, self.short[0])
 
     def _locate(self, name: str) -> int:
         exact = [index for index, column in enumerate(self.columns) if column == name]
@@ -108,11 +99,12 @@ class Table:
         )
 
 
-def read_table(path: Path, *, required: Sequence[str] = ()) -> Table:
-    """Read a table whose header holds the `required` columns. Title lines and empty rows are passed over."""
+def read_table(path: Path, *, required: Sequence[str] = (), complete: bool = False) -> Table:
+    """Read a table whose header holds the `required` columns. Title lines and empty rows are passed over.
+
+    `complete` is for tables that programs write, which never leave a cell out.
+    """
     text = read_text(path, max_bytes=MAX_TABLE_BYTES)
-    if "\0" in text:
-        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     header_line, separator = _find_header(path, text, required)
     (_, header), *records = (record for record in _split(path, text, separator) if record[0] >= header_line)
     filled = [(line, cells) for line, cells in records if any(map(str.strip, cells))]
@@ -131,10 +123,14 @@ def read_table(path: Path, *, required: Sequence[str] = ()) -> Table:
     lines = [line for line, _ in filled]
     short = [line for line, cells in filled if any(columns[len(cells) :])]
     # People leave out a row's last cells too, but then rarely in the last row alone and with no line end.
-    if len(lines) > 1 and short == [text.count("\n") + 1]:
-        raise _cut_off(path, short[0])
+    is_last_short = len(lines) > 1 and short == [text.count("\n") + 1]
+    if is_last_short or (complete and short):
+        raise DataError(
+            f"{path}, line {short[0]}: the row ends before the last column, as if the file were cut off. "
+            "Copy it again, or write n/a in each cell that has no value."
+        )
     empty = (line for line, cells in records if len(cells) > 1 and not any(map(str.strip, cells)))
-    return Table(path, columns, rows, lines, separator, [line for line in empty if lines and line < lines[-1]], short)
+    return Table(path, columns, rows, lines, separator, [line for line in empty if lines and line < lines[-1]])
 
 
 def _has_row_names(rows: list[list[str]], n_columns: int, *, is_quoted: bool) -> bool:
@@ -144,13 +140,6 @@ def _has_row_names(rows: list[list[str]], n_columns: int, *, is_quoted: bool) ->
     names = [row[0] for row in rows]
     is_counting = len(names) > 1 and names == list(map(str, range(1, len(names) + 1)))
     return is_counting or (is_quoted and len(set(names)) == len(names))
-
-
-def _cut_off(path: Path, line: int) -> DataError:
-    return DataError(
-        f"{path}, line {line}: the row ends before the last column, as if the file were cut off. "
-        "Copy it again, or write n/a in each cell that has no value."
-    )
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -170,18 +159,14 @@ def _split(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[st
 def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, str]:
     """The first line with the required names or, if none is required, the first as wide as the widest."""
     wanted = set(map(simplify, required))
-    candidates = []
     for separator in SEPARATORS:
-        start = list(islice(_split(path, text, separator), MAX_TITLE_LINES))
-        filled = [(line, {simplify(HASH.sub("", cell)) for cell in cells} - {""}, cells) for line, cells in start]
-        if wanted:
-            candidates += [(len(cells), line, separator) for line, names, cells in filled if wanted <= names][:1]
-        elif widths := [sum(bool(cell.strip()) for cell in cells) for _, cells in start]:
-            # An unnamed index column leaves the header one cell short of the rows.
-            wide = [line for (line, _), width in zip(start, widths, strict=True) if width >= max(max(widths) - 1, 2)]
-            candidates += [(2, line, separator) for line in wide[:1]]
-    if not candidates:
-        needed = f"the columns {', '.join(required)}" if required else "two columns or more"
-        raise DataError(f"{path} needs a header with {needed}; it starts with {text.strip()[:80]!r}.")
-    _, line, separator = next((candidate for candidate in candidates if candidate[0] > 1), candidates[0])
-    return line, separator
+        start = dict(islice(_split(path, text, separator), MAX_TITLE_LINES))
+        widths = {line: sum(bool(cell.strip()) for cell in cells) for line, cells in start.items()}
+        # An unnamed index column leaves the header one cell short of the rows.
+        least_width = max(max(widths.values(), default=0) - 1, 2)
+        for line, cells in start.items():
+            names = {simplify(HASH.sub("", cell)) for cell in cells}
+            if wanted <= names and (wanted or widths[line] >= least_width):
+                return line, separator
+    needed = f"the columns {', '.join(required)}" if required else "two columns or more"
+    raise DataError(f"{path} needs a header with {needed}; it starts with {text.strip()[:80]!r}.")

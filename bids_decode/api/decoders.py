@@ -29,35 +29,44 @@ from bids_decode.events import REST
 from bids_decode.resources import choose_device
 from bids_decode.samples import UNSCORED, Samples
 from bids_decode.settings import Settings
+from bids_decode.signals.chain import Chain
 from bids_decode.signals.coverage import LARGE_LOSS, describe_loss, differ_in_states
 from bids_decode.spaces import boxes
-from bids_decode.spaces.alignment import Volume
-from bids_decode.spaces.base import Space
 from bids_decode.spaces.volume import VolumeSpace
 
 
 class _Decoder(BaseEstimator, ABC):
     n_axes: ClassVar[int]
     decoder: str
-    options: dict[str, Any] | None
-    space_: Space | None
-    covered_: np.ndarray | None = None
-    reference_: Volume | None = None
+
+    def __init__(
+        self,
+        *,
+        tr: float,
+        recipe: str = "default",
+        causal: bool = False,
+        mask: Any = None,
+        options: dict[str, Any] | None = None,
+        random_seed: int = 0,
+        device: str | None = None,
+    ) -> None:
+        self.tr, self.recipe, self.causal, self.mask = tr, recipe, causal, mask
+        self.options, self.random_seed, self.device = options, random_seed, device
 
     def _settings(self) -> Settings:
         shared = {name: getattr(self, name) for name in ("decoder", "recipe", "causal", "random_seed", "device")}
         return Settings.from_options(**shared, **self.options or {})
 
     @abstractmethod
-    def _prepare(self, runs: list[Run], settings: Settings) -> None:
+    def _find_chain(self, runs: list[Run], settings: Settings) -> Chain:
         """Learn where the runs lie."""
 
-    @abstractmethod
-    def _read(self, run: Run) -> Samples: ...
-
     def _place(self, run: Run) -> Run:
-        """The run as `space_` can read it."""
+        """The run as the chain can read it."""
         return run
+
+    def _read(self, run: Run) -> Samples:
+        return read_signals(self._place(run), self.chain_, tr=self.tr, cleaning=self._settings().cleaning)
 
     def _read_all(self, X: Sequence[Run]) -> Iterator[Samples]:
         check_is_fitted(self, "model_")
@@ -74,10 +83,10 @@ class _Decoder(BaseEstimator, ABC):
         self.classes_ = np.array(sorted(pd.Series(np.concatenate(states)).dropna().unique().tolist()))
         if len(self.classes_) < 2:
             raise DataError(f"Two states or more are needed, and y has {self.classes_.tolist()}.")
-        self._prepare(runs, settings)
-        self.reference_, self.covered_ = check_aligned(runs), None
+        self.chain_, self.reference_ = self._find_chain(runs, settings), check_aligned(runs)
         if differ_in_states([own[pd.notna(own) & (own != REST)].tolist() for own in states]):
-            self.covered_, share, least = find_coverage(list(map(self._place, runs)), self.space_)
+            covered, share, least = find_coverage(list(map(self._place, runs)), self.chain_.space)
+            self.chain_ = replace(self.chain_, covered=covered)
             if 1 - share > LARGE_LOSS:
                 warnings.warn(describe_loss(share, least), stacklevel=2)
         known = pd.Index(self.classes_.tolist(), dtype=object)
@@ -146,13 +155,8 @@ class SequenceDecoder(_Decoder):
         self.decoder, self.tr, self.recipe, self.causal, self.mask = decoder, tr, recipe, causal, mask
         self.options, self.random_seed, self.device = options, random_seed, device
 
-    def _prepare(self, runs: list[Run], settings: Settings) -> None:
-        self.space_ = find_space(runs, self.mask)
-
-    def _read(self, run: Run) -> Samples:
-        return read_signals(
-            run, self.space_, tr=self.tr, cleaning=self._settings().cleaning, causal=self.causal, covered=self.covered_
-        )
+    def _find_chain(self, runs: list[Run], settings: Settings) -> Chain:
+        return Chain(space=find_space(runs, self.mask), causal=self.causal)
 
 
 class AttentionDecoder(_Decoder):
@@ -164,43 +168,16 @@ class AttentionDecoder(_Decoder):
     n_axes = 4
     decoder = "attention4d"
 
-    def __init__(
-        self,
-        *,
-        tr: float,
-        recipe: str = "default",
-        causal: bool = False,
-        mask: Any = None,
-        options: dict[str, Any] | None = None,
-        random_seed: int = 0,
-        device: str | None = None,
-    ) -> None:
-        self.tr, self.recipe, self.causal, self.mask = tr, recipe, causal, mask
-        self.options, self.random_seed, self.device = options, random_seed, device
-
-    def _prepare(self, runs: list[Run], settings: Settings) -> None:
+    def _find_chain(self, runs: list[Run], settings: Settings) -> Chain:
         brain = find_space(runs, self.mask)
         if not isinstance(brain, VolumeSpace):
             raise UsageError("AttentionDecoder reads volumes. Use SequenceDecoder for signals and surfaces.")
         self.brain_ = brain
-        self.box_, pooling = boxes.frame([brain], recipe=self.recipe, options=settings.attention)
-        self.space_ = self.box_
-        self.grid_, self.weights_ = boxes.pool(self.box_, pooling)
+        box, pooling = boxes.frame([brain], recipe=self.recipe, options=settings.attention)
+        grid, weights = boxes.pool(box, pooling)
+        return Chain(space=box, weights=weights, grid=grid, causal=self.causal, raw=self.recipe == "paper")
 
     def _place(self, run: Run) -> Run:
         scan = as_scan(run)
         is_placed = is_file(scan.data) or is_image(scan.data)
         return run if is_placed else replace(scan, data=self.brain_.wrap(np.asarray(scan.data)))
-
-    def _read(self, run: Run) -> Samples:
-        return read_signals(
-            self._place(run),
-            self.box_,
-            tr=self.tr,
-            weights=self.weights_,
-            cleaning=self._settings().cleaning,
-            causal=self.causal,
-            raw=self.recipe == "paper",
-            grid=self.grid_,
-            covered=self.covered_,
-        )

@@ -13,10 +13,9 @@ from bids_decode.inputs.confounds import no_confounds, read_confounds
 from bids_decode.limits import MIN_FRAMES
 from bids_decode.samples import UNSCORED, Samples
 from bids_decode.settings.study import Cleaning
-from bids_decode.signals.cleaning import prepare
+from bids_decode.signals.chain import Chain
 from bids_decode.signals.coverage import Coverage, intersect, measure_coverage
-from bids_decode.signals.extraction import Source, extract
-from bids_decode.signals.weighting import Weights
+from bids_decode.signals.extraction import Source
 from bids_decode.spaces import masks, nifti
 from bids_decode.spaces.alignment import Volume, check_against_mask, check_against_run
 from bids_decode.spaces.base import Space
@@ -147,24 +146,13 @@ def open_run(run: Run, space: Space | None) -> tuple[Source, int]:
     return Source("The array", np.arange(shape[1]), lambda: [np.array(run, np.float32)]), shape[0]
 
 
-def read_signals(
-    run: Run,
-    space: Space | None,
-    *,
-    tr: float,
-    weights: Weights | None = None,
-    cleaning: Cleaning | None = None,
-    causal: bool = False,
-    raw: bool = False,
-    grid: VolumeSpace | None = None,
-    covered: np.ndarray | None = None,
-) -> Samples:
-    """A run's cleaned signals, with no labels yet; as volumes, if the features are the voxels of a `grid`."""
-    scan, cleaning = as_scan(run), cleaning or Cleaning()
+def read_signals(run: Run, chain: Chain, *, tr: float, cleaning: Cleaning | None = None) -> Samples:
+    """A run's cleaned signals, with no labels yet."""
+    scan, cleaning, space = as_scan(run), cleaning or Cleaning(), chain.space
     source, n_frames = open_run(scan.data, space)
     confounds = no_confounds(n_frames)
     if is_file(scan.confounds):
-        strategy = cleaning.denoise or ("none" if causal else cleaning.default_denoise)
+        strategy = cleaning.denoise or ("none" if chain.causal else cleaning.default_denoise)
         confounds = read_confounds(Path(scan.confounds), strategy, n_frames=n_frames)
     elif scan.confounds is not None:
         confounds = replace(confounds, regressors=np.asarray(scan.confounds, float).reshape(len(scan.confounds), -1))
@@ -180,7 +168,6 @@ def read_signals(
         raise DataError(f"{source.name} has {usable.sum()} usable frames, and {needed} are needed.")
     if isinstance(space, VolumeSpace) and (volume := read_volume(replace(scan, usable=usable))):
         check_against_mask(volume, space)
-    signals = extract(source, weights=weights, usable=usable, stored=np.ones(n_frames, bool), covered=covered).signals
-    values = prepare(signals, tr=tr, usable=usable, regressors=regressors, causal=causal, raw=raw, name=source.name)
-    values = values if grid is None else grid.unmask(values.astype(np.float16))
-    return Samples(values, np.full(n_frames, UNSCORED), usable, tr, unit="", is_raw=raw)
+    values = chain.read(source, tr=tr, usable=usable, regressors=regressors).signals
+    values = values if chain.grid is None else chain.grid.unmask(values.astype(np.float16))
+    return Samples(values, np.full(n_frames, UNSCORED), usable, tr, unit="", is_raw=chain.raw)

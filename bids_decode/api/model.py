@@ -16,18 +16,15 @@ from bids_decode.api.stream import Stream
 from bids_decode.errors import DataError, UsageError
 from bids_decode.evaluation.fitting import Fit
 from bids_decode.inputs.confounds import MOTION
-from bids_decode.outputs.decoder import load_decoder, match_members
 from bids_decode.outputs.fingerprints import identify_content
+from bids_decode.outputs.model import match_members, open_model
 from bids_decode.resources import choose_device
 from bids_decode.samples import Samples
 from bids_decode.settings import Settings
-from bids_decode.signals.causal import RunningCleaner
+from bids_decode.signals.chain import Chain
 from bids_decode.signals.signature import make_signature
-from bids_decode.signals.weighting import Weights
-from bids_decode.spaces import boxes
 from bids_decode.spaces.formats import read_header, with_other_hemisphere
 from bids_decode.spaces.masks import read_maps
-from bids_decode.spaces.volume import VolumeSpace
 
 
 class TrainedModel:
@@ -38,12 +35,12 @@ class TrainedModel:
     """
 
     def __init__(self, folder: Path, *, participant: str | None, device: str) -> None:
-        self._decoder, self._device = load_decoder(folder), device
-        self._basis, self._models = self._decoder.basis, dict[int, Fit]()
-        self._settings, self._fold = Settings().with_options(**self._decoder.options), 0
+        self._stored, self._device = open_model(folder), device
+        self._basis, self._models = self._stored.basis, dict[int, Fit]()
+        self._settings, self._fold = Settings().with_options(**self._stored.options), 0
         if participant is not None:
             # The first members are of the study that it was last trained on.
-            members, label = self._decoder.members, str(participant).removeprefix("sub-")
+            members, label = self._stored.members, str(participant).removeprefix("sub-")
             folds = {m.fold for m in members if (m.study, m.participant) == (members[0].study, label)}
             if not folds:
                 raise UsageError(f"The training study has no participant {label!r}. For a new person, give none.")
@@ -52,7 +49,7 @@ class TrainedModel:
     @property
     def states(self) -> list[str]:
         """The columns of the probabilities; for a trait, its name."""
-        return self._decoder.states or [self._decoder.options["target"]]
+        return self._stored.states or [self._stored.options["target"]]
 
     @property
     def features(self) -> list[str]:
@@ -62,11 +59,11 @@ class TrainedModel:
     @property
     def options(self) -> dict[str, Any]:
         """How it was trained: decoder, recipe, causal, denoise, lag and so on."""
-        return self._decoder.options | {"lag": self._lag}
+        return self._stored.options | {"lag": self._lag}
 
     @cached_property
     def _lag(self) -> float:
-        return self._decoder.record(self._fold)["lag"]
+        return self._stored.record(self._fold)["lag"]
 
     def fit_networks(self, person: Any, *, tr: float) -> np.ndarray:
         """A new person's (n_networks, n_locations) maps, from one rest run or a list of them."""
@@ -81,64 +78,45 @@ class TrainedModel:
 
     def predict_proba(self, run: Run, *, tr: float, networks: Any = None) -> pd.DataFrame:
         """Each frame's probability of each state. A scan that it trained on gets the fold model that did not."""
-        basis, scan, grid = self._basis, as_scan(run), None
-        is_signals = getattr(scan.data, "shape", ())[1:] == (len(basis.names),)
-        weights = None if is_signals else self._weights(networks)
-        if isinstance(basis.space, VolumeSpace) and basis.kind == "clips":
-            if basis.is_per_person:
-                raise UsageError("This model crops each brain by its own masks. Apply it with run(..., model=...).")
-            grid, weights = boxes.pool(basis.space, basis.about["pooling"])
+        basis, scan, chain = self._basis, as_scan(run), self._chain(networks)
+        if getattr(scan.data, "shape", ())[1:] == (len(basis.names),):  # signals, which need only cleaning
+            chain = replace(chain, space=None, weights=None, covered=None if basis.has_maps else chain.covered)
         if isinstance(scan.data, pd.DataFrame) and set(scan.data.columns) == set(basis.names):
             scan = replace(scan, data=scan.data[list(basis.names)])
-        recording = read_signals(
-            scan,
-            None if is_signals else basis.space,
-            tr=tr,
-            weights=weights,
-            cleaning=self._settings.cleaning,
-            causal=self._settings.decoding.causal,
-            raw=basis.is_raw,
-            grid=grid,
-            covered=None if is_signals and basis.has_maps else basis.coverage(self._decoder.task),
-        )
-        return pd.DataFrame(self._fit(self._find_fold(scan.data, recording)).predict(recording), columns=self.states)
+        samples = read_signals(scan, chain, tr=tr, cleaning=self._settings.cleaning)
+        return pd.DataFrame(self._fit(self._find_fold(scan.data, samples)).predict(samples), columns=self.states)
 
     def predict(self, run: Run, *, tr: float, networks: Any = None) -> pd.Series:
         """Each frame's state, or its estimate of the trait."""
         outputs = self.predict_proba(run, tr=tr, networks=networks)
-        return outputs.idxmax(axis=1) if self._decoder.states else outputs.iloc[:, 0]
+        return outputs.idxmax(axis=1) if self._stored.states else outputs.iloc[:, 0]
 
     def stream(self, *, tr: float, networks: Any = None) -> Stream:
         """Start one run in real time. The model must have been trained with --causal."""
         model = self._fit(self._fold).model
         if not hasattr(model, "stream"):
-            raise UsageError("Only the lstm, linear and forest decoders stream.")
-        weights = self._weights(networks)
-        n_features = self._basis.space.n_locations if weights is None else weights.shape[0]
-        n_confounds = len(MOTION) if self._decoder.options["denoise"] == "motion" else 0
-        cleaner, covered = (
-            RunningCleaner(n_features, tr, n_confounds=n_confounds),
-            self._basis.coverage(self._decoder.task),
-        )
-        return Stream(self._basis.space, weights, cleaner, model.stream(tr=tr), covered)
+            raise UsageError("This decoder does not stream. Use lstm, linear or forest.")
+        n_confounds = len(MOTION) if self._stored.options["denoise"] == "motion" else 0
+        return Stream(self._chain(networks), model.stream(tr=tr), tr=tr, n_confounds=n_confounds)
 
-    def _weights(self, networks: Any) -> Weights | None:
-        basis = self._basis
-        if networks is None:
-            return basis.maps() if basis.has_maps else None
-        weights = read_maps(basis.space, Path(networks)) if is_file(networks) else np.asarray(networks, np.float32)
-        if basis.kind != "networks" or weights.shape != (len(basis.names), basis.space.n_locations):
+    def _chain(self, networks: Any) -> Chain:
+        basis, weights = self._basis, None
+        if basis.is_per_person:
+            raise UsageError("This model crops each brain by its own masks. Apply it with run(..., model=...).")
+        if networks is not None:
+            weights = read_maps(basis.space, Path(networks)) if is_file(networks) else np.asarray(networks, np.float32)
             wanted = (len(basis.names), basis.space.n_locations) if basis.kind == "networks" else "none"
-            raise DataError(f"The model needs networks of shape {wanted}, not {weights.shape}.")
-        return weights
+            if weights.shape != wanted:
+                raise DataError(f"The model needs networks of shape {wanted}, not {weights.shape}.")
+        return basis.chain(self._stored.task, causal=self._settings.decoding.causal, weights=weights)
 
     def _fit(self, fold: int) -> Fit:
         if fold not in self._models:
-            self._models[fold] = self._decoder.load_fit(fold, device=self._device)
+            self._models[fold] = self._stored.load_fit(fold, device=self._device)
         return self._models[fold]
 
-    def _find_fold(self, run: Run, recording: Samples) -> int:
-        members, signature = self._decoder.members, make_signature(recording.values, recording.usable, recording.tr)
+    def _find_fold(self, run: Run, samples: Samples) -> int:
+        members, signature = self._stored.members, make_signature(samples.values, samples.usable, samples.tr)
         folds = {member.fold for member in match_members(members, [signature])[0]}
         # Models train on no other kind of image.
         file = run.get_filename() if isinstance(run, nib.Nifti1Image) else run

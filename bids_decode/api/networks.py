@@ -19,11 +19,11 @@ from bids_decode.networks.personal import fit_person
 from bids_decode.networks.template import choose_template_rank, fit_template
 from bids_decode.outputs.stash import FileStash
 from bids_decode.outputs.store import Store
-from bids_decode.pipeline.features.cache import check_room
-from bids_decode.resources import choose_device
+from bids_decode.resources import check_room, choose_device
 from bids_decode.settings import Settings
 from bids_decode.settings.networks import NetworkOptions
 from bids_decode.settings.study import Cleaning
+from bids_decode.signals.chain import Chain
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.library import load_meshes
 from bids_decode.spaces.volume import VolumeSpace
@@ -33,7 +33,9 @@ def clean_runs(
     person: Any, space: Space | None, tr: float, cleaning: Cleaning | None = None, covered: np.ndarray | None = None
 ) -> Iterator[np.ndarray]:
     check_aligned(as_list(person))
-    recordings = (read_signals(run, space, tr=tr, cleaning=cleaning, covered=covered) for run in as_list(person))
+    recordings = (
+        read_signals(run, Chain(space=space, covered=covered), tr=tr, cleaning=cleaning) for run in as_list(person)
+    )
     return (recording.values[recording.usable] for recording in recordings)
 
 
@@ -111,7 +113,7 @@ class FunctionalNetworks(BaseEstimator):
         check_is_fitted(self)
         maps = (self.personalise(run)[0] if networks is None else networks for run in as_list(X))
         return [
-            read_signals(run, self.space_, tr=self.tr, weights=own).values[:]
+            read_signals(run, Chain(space=self.space_, weights=own), tr=self.tr).values[:]
             for run, own in zip(as_list(X), maps, strict=True)
         ]
 

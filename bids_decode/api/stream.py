@@ -7,8 +7,7 @@ import numpy as np
 
 from bids_decode.api.frames import is_image
 from bids_decode.errors import DataError
-from bids_decode.signals.causal import RunningCleaner
-from bids_decode.signals.weighting import Weights
+from bids_decode.signals.chain import Chain
 from bids_decode.spaces.alignment import Volume, check_against_mask, check_against_run
 from bids_decode.spaces.volume import VolumeSpace
 
@@ -18,17 +17,9 @@ UNMOVED = 0.97  # correlation of two volumes; a misfit leaves much less
 class Stream:
     """One run, decoded as it is acquired. No future frame is used, in cleaning either."""
 
-    def __init__(
-        self,
-        space: Any,
-        weights: Weights | None,
-        cleaner: RunningCleaner,
-        decoder: Any,
-        covered: np.ndarray | None = None,
-    ) -> None:
-        self._space, self._weights, self._cleaner, self._decoder = space, weights, cleaner, decoder
-        self._n_features = space.n_locations if weights is None else weights.shape[0]
-        self._covered = covered
+    def __init__(self, chain: Chain, decoder: Any, *, tr: float, n_confounds: int) -> None:
+        self._space: Any = chain.space
+        self._clean, self._decoder = chain.stream(tr=tr, n_confounds=n_confounds), decoder
         self._samplers: dict[bytes, Any] = {}
         self._first: Volume | None = None
         self._checked: np.ndarray | None = None
@@ -41,13 +32,7 @@ class Stream:
         values = self._sample(frame) if is_image(frame) else np.asarray(frame, np.float32)
         if usable and is_image(frame):
             self._check(frame, np.nan_to_num(values, posinf=0, neginf=0))
-        if self._covered is not None and values.shape == self._covered.shape:
-            values = np.where(self._covered, values, 0)
-        if self._weights is not None and values.shape == self._weights.shape[1:]:
-            values = self._weights @ np.nan_to_num(values, posinf=0, neginf=0)
-        if values.shape != (self._n_features,):
-            raise DataError(f"A frame needs {self._n_features} signals or a 3D image; this has shape {values.shape}.")
-        return self._decoder.step(self._cleaner.step(values, confounds, usable), usable)
+        return self._decoder.step(self._clean(values, confounds, usable), usable)
 
     def _check(self, image: Any, values: np.ndarray) -> None:
         """Hold a volume against the mask and the first, unless its values in the mask are like some that passed."""

@@ -11,23 +11,24 @@ from bids_decode.outputs import names
 from bids_decode.outputs.store import read_record
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.pipeline.levels import run_level
+from bids_decode.pipeline.reports import find_summary
 from bids_decode.settings import Settings
 
 
 class Results:
-    """The latest group-level results in an output folder."""
+    """The latest group-level results in an output folder, or those of one `variant`."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).expanduser()
+    def __init__(self, folder: str | os.PathLike[str], variant: str | None = None) -> None:
+        self.folder, self.variant = Path(folder).expanduser().absolute(), variant
 
     @property
     def report(self) -> Path:
-        return self.folder / names.GROUP_PAGE
+        return self.folder / names.place_page(None)
 
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:
         """The content of metrics.json, by task."""
-        records = (self._read(path) for path in self._read(names.GROUP_SUMMARY)["results"])
+        records = (self._read(path) for path in self._read(find_summary(self.folder, None, self.variant))["results"])
         return {record["task"]: record for record in records}
 
     def table(self, task: str, name: str) -> pd.DataFrame:
@@ -66,4 +67,4 @@ def run(
     run_level(
         Path(bids_dir).expanduser(), Path(output_dir).expanduser(), level, Settings.from_options(level, **options)
     )
-    return Results(output_dir)
+    return Results(output_dir, options.get("variant"))

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 from bids_decode.decoders.plan import Plan
+from bids_decode.errors import UsageError
 from bids_decode.samples import Samples
+from bids_decode.settings.declare import spell
 from bids_decode.settings.decoders import DECODERS
 
 
@@ -26,8 +28,8 @@ class Model(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, recordings: Sequence[Samples], plan: Plan, *, start: Self | None = None) -> Self:
-        """Learn from `recordings` alone, validation included. `start` is fine-tuned, with a new head."""
+    def fit(cls, runs: Sequence[Samples], plan: Plan, *, start: Self | None = None) -> Self:
+        """Learn from `runs` alone, validation included. `start` is fine-tuned, with a new head."""
 
     @classmethod
     @abstractmethod
@@ -46,11 +48,18 @@ class Model(ABC):
         """Every learned value, contiguous and on the CPU."""
 
     @abstractmethod
-    def predict(self, recordings: Sequence[Samples]) -> list[np.ndarray]:
+    def predict(self, runs: Sequence[Samples]) -> list[np.ndarray]:
         """For each run, (n_frames, n_states) probabilities, or (n_frames, 1) estimates of the trait.
 
         Labels and targets are never read, and no run's result depends on the others.
         """
+
+
+def require_same_layers(options: object, **layers: object) -> None:
+    """Refuse `options` that are neither at their default nor as in the `layers` of the model to fine-tune."""
+    for name, kept in layers.items():
+        if getattr(options, name) not in (kept, getattr(type(options), name)):
+            raise UsageError(f"Fine-tuning keeps the layers of the model it starts from. Leave out {spell(name)}.")
 
 
 def model_class(decoder: str) -> type[Model]:

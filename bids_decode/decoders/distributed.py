@@ -5,7 +5,7 @@ import os
 from datetime import timedelta
 
 import torch
-from torch import distributed, nn
+from torch import distributed
 
 from bids_decode.errors import UsageError
 
@@ -51,11 +51,6 @@ def wait_for_all() -> None:
     gather(0.0)
 
 
-def add_up(value: float) -> float:
-    """The sum of every process's `value`."""
-    return sum(gather(value))
-
-
 def gather(value: float) -> list[float]:
     """Every process's `value`, in order of rank."""
     values = torch.zeros(count_processes(), dtype=torch.float64)
@@ -63,9 +58,3 @@ def gather(value: float) -> list[float]:
     if count_processes() > 1:
         distributed.all_reduce(values)
     return values.tolist()
-
-
-def copy_leaders_buffers(network: nn.Module) -> None:
-    """Each process gathers batch-norm statistics from its own clips; afterwards all hold the leader's."""
-    for buffer in network.buffers():
-        distributed.broadcast(buffer, 0)

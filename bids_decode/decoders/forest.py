@@ -10,19 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.ensemble import RandomForestClassifier
 from tqdm.auto import tqdm
 
-from bids_decode.decoders.arrays import ArrayModel
 from bids_decode.decoders.plan import Plan
-from bids_decode.decoders.sequence.features import (
-    choose_features,
-    describe_features,
-    narrow,
-    read_features,
-)
-from bids_decode.decoders.sequence.streaming import Stream, require_causal
+from bids_decode.decoders.sequence.model import Advance, SequenceModel
 from bids_decode.decoders.sequence.timing import match_tr, resample
-from bids_decode.decoders.sequence.trees import flatten_forest, vote
-from bids_decode.decoders.sequence.validation import hold_out_scored, keep_informative
-from bids_decode.errors import UsageError
+from bids_decode.decoders.units import hold_out_scored, keep_informative
 from bids_decode.samples import Samples
 
 TREES = (100, 200, 500, 1000)
@@ -31,68 +22,56 @@ WINDOWS = (5, 10, 15, 20, 25, 30, 35, 40)
 MAX_VALUES = 600_000_000  # of the training table: 2.4 GB, which holds the paper's 400 people
 
 
-class ForestModel(ArrayModel):
+class ForestModel(SequenceModel):
     """A forest on each frame and the `window - 1` frames before it."""
 
     @classmethod
-    def fit(cls, recordings: Sequence[Samples], plan: Plan, *, start: Self | None = None) -> Self:
-        if start is not None:
-            raise UsageError("A forest cannot be fine-tuned. Train it afresh, without --fine-tune.")
-        if plan.n_states is None:
-            raise UsageError("The forest decodes states only. With --target, use --decoder lstm or linear.")
-        runs = keep_informative(recordings, plan)
-        n_features, features = runs[0].values.shape[1], choose_features(runs, plan.n_states)
-        runs = [run.without_masked() for run in narrow(runs, features, n_features)]
+    def fit(cls, runs: Sequence[Samples], plan: Plan, *, start: Self | None = None) -> Self:
+        assert plan.n_states is not None
+        runs = keep_informative(runs, plan)
+        model = cls._unfitted(runs, plan)
+        runs = [model._narrow(run).without_masked() for run in runs]
         # A long window lets a forest recognise the order of blocks, so ours sees single frames.
         window = plan.sequence.forest_window or (WINDOWS[-1] if plan.recipe == "paper" else 1)
         n_trees, leaf, searched, search = TREES[0], LEAVES[0], "", []
         if plan.sequence.search:
             scores = _search(runs, plan)
             window, leaf, n_trees = max(scores, key=scores.__getitem__)
-            best = {own: max(score for sizes, score in scores.items() if sizes[0] == own) for own, _, _ in scores}
-            search = [{"candidate": f"window of {own}", "validation_accuracy": score} for own, score in best.items()]
+            for tried in sorted({sizes[0] for sizes in scores}):
+                best = max(score for sizes, score in scores.items() if sizes[0] == tried)
+                search.append({"candidate": f"window of {tried}", "validation_accuracy": best})
             searched = " These sizes were the most accurate of the paper's grid on validation data."
         rows, labels = _tabulate(runs, window, seed=plan.seed)
         forest = _plant(leaf, plan).set_params(n_estimators=n_trees).fit(rows, labels)
-        config: dict[str, Any] = {
-            "n_features": n_features,
-            "n_states": plan.n_states,
-            "causal": plan.causal,
-            "trs": sorted({float(run.tr) for run in runs}),
-            "window": window,
-            "search": search,
-        }
+        model.arrays |= flatten_forest(forest, plan.n_states)
+        model.config |= {"window": window, "search": search}
         seen = "single frames" if window == 1 else f"windows of each frame and the {window - 1} before it"
-        config["summary"] = (
+        model.config["summary"] = (
             f"A random forest of {n_trees} trees, with at least {leaf} frames in a leaf, was trained on "
-            f"{len(rows):,} {seen}, with {describe_features(features, config)}.{searched}"
+            f"{len(rows):,} {seen}, with {model._describe_features()}.{searched}"
         )
-        return cls(config, {"features": features, **flatten_forest(forest, plan.n_states)})
+        return model
 
-    def predict(self, recordings: Sequence[Samples]) -> list[np.ndarray]:
-        return [self._decode(recording) for recording in recordings]
+    @classmethod
+    def check_tr(cls, config: dict[str, Any], tr: float) -> None:
+        if config["window"] > 1:
+            match_tr(config, tr)
 
-    def stream(self, tr: float | None = None) -> Stream:
-        """Start a run, `tr` seconds a frame; by default as in training."""
-        require_causal(self.config)
-        if tr is not None:
-            self._match(tr)
+    def predict(self, runs: Sequence[Samples]) -> list[np.ndarray]:
+        return [self._decode(run) for run in runs]
+
+    def _start_run(self, tr: float | None) -> Advance:
         recent = np.zeros((self.config["window"], len(self.arrays["features"])), np.float32)
 
         def advance(values: np.ndarray, usable: bool) -> np.ndarray:
             recent[:-1], recent[-1] = recent[1:], values
             return vote(self.arrays, recent.reshape(1, -1))[0]
 
-        return Stream(self.config, self.arrays["features"], advance)
-
-    def _match(self, tr: float) -> float:
-        if self.config["window"] == 1:
-            return tr
-        return match_tr(tr, self.config["trs"], causal=self.config["causal"])
+        return advance
 
     def _decode(self, run: Samples) -> np.ndarray:
-        window, tr = self.config["window"], self._match(run.tr)
-        values = read_features(run, self.arrays["features"], self.config["n_features"])
+        values, window = self._narrow(run).values[:], self.config["window"]
+        tr = match_tr(self.config, run.tr) if window > 1 else run.tr
         probabilities = vote(self.arrays, _windows(resample(values, run.tr, tr), window))
         return resample(probabilities, tr, run.tr, n_frames=len(values))
 
@@ -132,3 +111,40 @@ def _search(runs: Sequence[Samples], plan: Plan) -> dict[tuple[int, int, int], f
         for n_trees in TREES:  # each forest keeps the trees of the one before
             scores[window, leaf, n_trees] = forest.set_params(n_estimators=n_trees).fit(*fitted).score(*held)
     return scores
+
+
+def flatten_forest(forest: RandomForestClassifier, n_states: int) -> dict[str, np.ndarray]:
+    """The nodes of all trees, end to end, so that a forest is stored and applied without pickling.
+
+    roots : (n_trees,) first node of each tree
+    column, threshold : (n_nodes,) the test at a node
+    children : (n_nodes, 2) next node for a value up to the threshold, and above it; a leaf leads to itself
+    votes : (n_nodes, n_states) share of each state among a node's training frames
+    """
+    trees = [estimator.tree_ for estimator in forest.estimators_]
+    sizes = np.array([tree.node_count for tree in trees])
+    roots = np.cumsum(sizes) - sizes
+    children = np.concatenate([np.c_[tree.children_left, tree.children_right] for tree in trees])
+    nodes = np.arange(len(children))[:, None]
+    votes = np.zeros((len(children), n_states), np.float32)
+    votes[:, forest.classes_] = np.concatenate([tree.value[:, 0] for tree in trees])
+    return {
+        "roots": roots,
+        "column": np.concatenate([tree.feature for tree in trees]).clip(0),
+        "threshold": np.concatenate([tree.threshold for tree in trees]),
+        "children": np.where(children < 0, nodes, children + np.repeat(roots, sizes)[:, None]),
+        "votes": votes,
+    }
+
+
+def vote(forest: dict[str, np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """(n_rows, n_states) probabilities for (n_rows, n_columns) inputs; all trees are descended at once."""
+    column, threshold, children = forest["column"], forest["threshold"], forest["children"].ravel()
+    offsets = np.arange(len(rows)).repeat(len(forest["roots"])) * rows.shape[1]
+    nodes, values = np.tile(forest["roots"], len(rows)), rows.ravel()
+    while True:
+        previous = nodes
+        for _ in range(4):  # asking at every level whether all have arrived costs more than it saves
+            nodes = children[nodes + nodes + (values[offsets + column[nodes]] > threshold[nodes])]
+        if (nodes == previous).all():
+            return forest["votes"][nodes.reshape(len(rows), -1)].mean(axis=1)

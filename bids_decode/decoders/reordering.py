@@ -28,12 +28,12 @@ def _join_shuffled(parts: list[np.ndarray], rng: np.random.Generator) -> np.ndar
     return np.concatenate([parts[index] for index in rng.permutation(len(parts))])
 
 
-def reorder(recording: Samples, rng: np.random.Generator) -> Samples:
+def reorder(run: Samples, rng: np.random.Generator) -> Samples:
     """The same frames and labels, with the blocks in another order."""
-    return recording.take(shuffle_blocks(bridge_gaps(recording), rng))
+    return run.take(shuffle_blocks(bridge_gaps(run), rng))
 
 
-def bridge_gaps(recording: Samples) -> np.ndarray:
+def bridge_gaps(run: Samples) -> np.ndarray:
     """Labels in which a censored frame takes the one before it, so that it cuts no block in two."""
-    latest = np.maximum.accumulate(np.where(recording.usable, np.arange(len(recording.labels)), 0))
-    return recording.labels[latest]
+    latest = np.maximum.accumulate(np.where(run.usable, np.arange(len(run.labels)), 0))
+    return run.labels[latest]

@@ -22,7 +22,9 @@ from bids_decode.errors import DataError, UsageError
 logger = logging.getLogger(__name__)
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
+History = list[dict[str, float]]
 SECONDS_BETWEEN_CHECKPOINTS = 60.0
+WARM_UP_SHARE = 0.1  # of the steps of a one-cycle schedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +69,7 @@ def train(
     schedule: Schedule,
     plan: Plan,
     acceleration: Acceleration = PLAIN,
-) -> list[dict[str, float]]:
+) -> History:
     """Fit `network`, which is on `plan.device`, and leave it at its lowest validation loss, in eval mode.
 
     `draw_batch(step)` gives inputs and targets that depend on the step alone, so a fit can resume from
@@ -86,7 +88,9 @@ def train(
         forward = nn.parallel.DistributedDataParallel(network)
     if acceleration.compiled:
         forward = _compile(forward)
-    generators = _generators(plan.device)
+    generators = [torch.default_generator]
+    if is_gpu(plan.device):
+        generators.append(torch.cuda.default_generators[torch.empty(0, device=plan.device).get_device()])
     rank = distributed.own_rank() if shared else 0
     steps = range(progress.step, schedule.n_steps)
     batches = stream_batches(draw_batch, steps, device=plan.device, n_threads=acceleration.n_threads)
@@ -144,15 +148,6 @@ def _resume(progress: Progress, plan: Plan, *, shared: bool) -> None:
         logger.info("Resuming training after step %d", progress.step)
 
 
-def _generators(device: str) -> list[torch.Generator]:
-    if not is_gpu(device):
-        return [torch.default_generator]
-    return [
-        torch.default_generator,
-        torch.cuda.default_generators[torch.empty(0, device=device).get_device()],
-    ]
-
-
 def _descend(progress: Progress, loss: torch.Tensor, schedule: Schedule) -> None:
     optimizer, scaler = progress.optimizer, progress.scaler
     optimizer.param_groups[0]["lr"] = _learning_rate(schedule, progress.step, progress.n_plateaus)
@@ -173,7 +168,9 @@ def _check(progress: Progress, validate: Callable[[], float] | None, schedule: S
     losses = {"training_loss": torch.stack(progress.losses).mean().item()}
     progress.losses.clear()
     if shared:
-        distributed.copy_leaders_buffers(network)
+        # Each process gathers batch-norm statistics from its own clips; afterwards all hold the leader's.
+        for buffer in network.buffers():
+            torch.distributed.broadcast(buffer, 0)
         losses["training_loss"] /= distributed.count_processes()
     if validate is not None:
         network.eval()
@@ -181,7 +178,7 @@ def _check(progress: Progress, validate: Callable[[], float] | None, schedule: S
             losses["validation_loss"] = validate()
         network.train()
     if shared:
-        losses = {key: distributed.add_up(part) for key, part in losses.items()}
+        losses = {key: sum(distributed.gather(part)) for key, part in losses.items()}
     if not math.isfinite(losses["training_loss"]):
         raise DataError(
             f"The training loss is not finite at step {progress.step}. Look for extreme values in the data."
@@ -200,6 +197,6 @@ def _check(progress: Progress, validate: Callable[[], float] | None, schedule: S
 def _learning_rate(schedule: Schedule, step: int, n_plateaus: int) -> float:
     if schedule.decay == "one-cycle":
         progress = (step + 0.5) / schedule.n_steps
-        return schedule.learning_rate * min(progress / 0.1, (1 + math.cos(math.pi * progress)) / 2)
+        return schedule.learning_rate * min(progress / WARM_UP_SHARE, (1 + math.cos(math.pi * progress)) / 2)
     n_decays = n_plateaus if schedule.decay == "plateau" else step // schedule.decay_after
     return schedule.learning_rate * schedule.decay_factor**n_decays

@@ -11,12 +11,12 @@ from bids_decode.evaluation.explanation import measure_agreement
 from bids_decode.samples import Samples
 
 
-def compare_masks(source: AttentionModel, tuned: AttentionModel, recordings: Sequence[Samples]) -> np.ndarray:
+def compare_masks(source: AttentionModel, tuned: AttentionModel, runs: Sequence[Samples]) -> np.ndarray:
     """(n_stages,) Pearson r between the two models' masks on the same clips, over channels and space."""
     network = copy.deepcopy(tuned.network)
     transfer_weights(source.network, network)
     before, after = (
-        model.explain(recordings) for model in (AttentionModel(tuned.config, network, device=tuned.device), tuned)
+        model.explain(runs) for model in (AttentionModel(tuned.config, network, device=tuned.device), tuned)
     )
     # Each channel's overall level is removed, or those levels alone would make any two masks agree.
     return np.array(

@@ -18,11 +18,11 @@ def fit_clock(runs: Sequence[np.ndarray], n_states: int) -> np.ndarray:
     return (counts + overall / (overall.sum() + 1)).argmax(axis=1)
 
 
-def fit_order_clocks(recordings: Sequence[Samples], n_states: int) -> dict[str, np.ndarray]:
+def fit_order_clocks(runs: Sequence[Samples], n_states: int) -> dict[str, np.ndarray]:
     """A clock for each order of blocks, as one clock for all understates a study with a few fixed orders."""
     by_order = defaultdict(list)
-    for recording in recordings:
-        by_order[recording.order].append(recording.labels)
+    for run in runs:
+        by_order[run.order].append(run.labels)
     return {order: fit_clock(runs, n_states).astype(np.int8) for order, runs in by_order.items()}
 
 

@@ -19,15 +19,15 @@ N_EMBEDDED = 500
 WINDOW = 29.0  # seconds: the paper's 40 frames
 
 
-def measure_sensitivity(model: "Model", recording: Samples) -> np.ndarray:
+def measure_sensitivity(model: "Model", run: Samples) -> np.ndarray:
     """(n_features, n_states) right frames of each state that are lost when each feature is zeroed."""
-    values = recording.values[:]
+    values = run.values[:]
     n_features, hits = values.shape[1], []
     for start in range(-1, n_features, COPIES_AT_ONCE):  # -1 zeroes nothing
         zeroed = range(start, min(start + COPIES_AT_ONCE, n_features))
-        copies = [replace(recording, values=values * (np.arange(n_features) != feature)) for feature in zeroed]
+        copies = [replace(run, values=values * (np.arange(n_features) != feature)) for feature in zeroed]
         for outputs in model.predict(copies):
-            hits.append(metrics.count_confusion(recording.labels, outputs.argmax(axis=1), outputs.shape[1]).diagonal())
+            hits.append(metrics.count_confusion(run.labels, outputs.argmax(axis=1), outputs.shape[1]).diagonal())
     return hits[0] - np.array(hits[1:])
 
 
@@ -55,7 +55,7 @@ def explain_variance(predictors: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return 1 - metrics.divide((residuals**2).sum(axis=0), (y**2).sum(axis=0))
 
 
-def look_inside(model: "Model", recordings: Sequence[Samples], n_states: int, *, seed: int) -> dict[str, np.ndarray]:
+def look_inside(model: "Model", runs: Sequence[Samples], n_states: int, *, seed: int) -> dict[str, np.ndarray]:
     """t-SNE of inputs and hidden states, and how each cell follows each state, on held-out runs.
 
     embedded_labels : (n_points,)
@@ -63,13 +63,13 @@ def look_inside(model: "Model", recordings: Sequence[Samples], n_states: int, *,
     cell_correlations : (n_cells, n_states)
     cell_traces : (n_frames, n_cells) of the first run
     """
-    hidden = [model.hidden_states(recording) for recording in recordings]  # type: ignore[attr-defined]
-    labels = np.concatenate([recording.labels for recording in recordings])
+    hidden = [model.hidden_states(run) for run in runs]  # type: ignore[attr-defined]
+    labels = np.concatenate([run.labels for run in runs])
     scored = np.flatnonzero(labels >= 0)
     points = np.sort(np.random.default_rng(seed).permutation(scored)[:N_EMBEDDED])
-    frames, cells = np.vstack([recording.values[:] for recording in recordings]), np.vstack(hidden)
-    starts = np.concatenate([np.arange(len(r.labels)) for r in recordings])
-    back = np.minimum(np.arange(max(1, round(WINDOW / recordings[0].tr))), starts[points, None])
+    frames, cells = np.vstack([run.values[:] for run in runs]), np.vstack(hidden)
+    starts = np.concatenate([np.arange(len(r.labels)) for r in runs])
+    back = np.minimum(np.arange(max(1, round(WINDOW / runs[0].tr))), starts[points, None])
     views = {"frames": frames[points], "windows": frames[points[:, None] - back].reshape(len(points), -1)}
     arrays = {f"embedded_{name}": _embed(view, seed) for name, view in (views | {"hidden": cells[points]}).items()}
     x, y = (_standardise(values) for values in (cells[scored], labels[scored, None] == np.arange(n_states)))

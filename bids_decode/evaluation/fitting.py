@@ -12,6 +12,7 @@ from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.units import assign_folds
 from bids_decode.evaluation.controls import fit_clock, fit_order_clocks
 from bids_decode.evaluation.metrics import balanced_accuracy, count_confusion
+from bids_decode.evaluation.splits import cross_validate, list_splits
 from bids_decode.samples import Frames, Samples
 from bids_decode.stash import select
 
@@ -93,21 +94,21 @@ def _fit_linear(recordings: Sequence[Samples], plan: Plan) -> Model:
 
 def choose_lag(label_runs: Callable[[float], list[Samples]], plan: Plan) -> float:
     """The lag at which the single-frame linear model does best on training units that it has not seen."""
-    assert plan.n_states is not None
-    runs = label_runs(0)
+    n_states, runs = plan.n_states or 0, label_runs(0)
     chosen = np.sort(np.random.default_rng(plan.seed).permutation(len(runs))[:MOST_LAG_RUNS])
-    folds = assign_folds((runs[index].unit for index in chosen), N_LAG_FOLDS, seed=plan.seed)
+    by_unit = assign_folds((runs[index].unit for index in chosen), N_LAG_FOLDS, seed=plan.seed)
+    folds = {str(index): by_unit[runs[index].unit] for index in chosen}
+    # A single training unit can only be scored on itself.
+    splits = [replace(split, train=split.train or split.test) for split in list_splits(folds, folds)]
+
+    def fit(training: list[Samples]) -> Callable[[Samples], np.ndarray]:
+        model = _fit_linear(training, plan)
+        return lambda run: count_confusion(run.labels, model.predict([flatten(run)])[0].argmax(axis=1), n_states)
+
     tr, scores = float(np.median([run.tr for run in runs])), {}
     for lag in np.arange(0, LONGEST_LAG + tr / 2, tr * max(1, round(1 / tr))).round(6).tolist():
-        labelled, confusion = label_runs(lag), np.zeros((plan.n_states, plan.n_states))
-        runs = [labelled[index] for index in chosen]
-        for fold in set(folds.values()):
-            held = [flatten(run) for run in runs if folds[run.unit] == fold]
-            # A single training unit can only be scored on itself.
-            model = _fit_linear([run for run in runs if folds[run.unit] != fold] or held, plan)
-            for run, probabilities in zip(held, model.predict(held), strict=True):
-                confusion += count_confusion(run.labels, probabilities.argmax(axis=1), plan.n_states)
-        scores[lag] = balanced_accuracy(confusion)
+        labelled = {str(index): run for index, run in enumerate(label_runs(lag))}
+        scores[lag] = balanced_accuracy(np.sum(list(cross_validate(labelled, splits, fit).values()), axis=0))
     return max(scores, key=scores.__getitem__)
 
 

@@ -9,22 +9,22 @@ from bids_decode.evaluation.metrics import count_confusion
 from bids_decode.samples import Samples
 
 
-def evaluate(fit: Fit, recording: Samples, *, seed: list[int]) -> dict[str, np.ndarray]:
+def evaluate(fit: Fit, run: Samples, *, seed: list[int]) -> dict[str, np.ndarray]:
     """The arrays of an `Outcome`."""
-    outputs = fit.predict(recording)
-    arrays = {"outputs": outputs.astype(np.float32), "labels": recording.labels, "blocks": bridge_gaps(recording)}
-    if fit.linear is None or fit.clock is None or not recording.scored.any():
+    outputs = fit.predict(run)
+    arrays = {"outputs": outputs.astype(np.float32), "labels": run.labels, "blocks": bridge_gaps(run)}
+    if fit.linear is None or fit.clock is None or not run.scored.any():
         return arrays
-    n_states, shuffled = outputs.shape[1], reorder(recording, np.random.default_rng(seed))
+    n_states, shuffled = outputs.shape[1], reorder(run, np.random.default_rng(seed))
     answers = {
-        "linear": (recording.labels, fit.linear.predict([flatten(recording)])[0].argmax(axis=1)),
-        "clock": (recording.labels, read_clock(fit.clock, len(outputs))),
+        "linear": (run.labels, fit.linear.predict([flatten(run)])[0].argmax(axis=1)),
+        "clock": (run.labels, read_clock(fit.clock, len(outputs))),
         "reordered": (shuffled.labels, fit.model.predict([shuffled])[0].argmax(axis=1)),
     }
-    if (own_clock := fit.order_clocks.get(recording.order)) is not None:
-        answers["order_clock"] = recording.labels, read_clock(own_clock, len(outputs))
+    if (own_clock := fit.order_clocks.get(run.order)) is not None:
+        answers["order_clock"] = run.labels, read_clock(own_clock, len(outputs))
     if hasattr(fit.model, "vote"):
-        votes = [(recording.labels[block].max(), scores.argmax()) for block, scores in fit.model.vote(recording)]
+        votes = [(run.labels[block].max(), scores.argmax()) for block, scores in fit.model.vote(run)]
         truth, voted = np.array(votes, int).reshape(-1, 2).T
         answers["votes"] = truth, voted
     return arrays | {name: count_confusion(*answer, n_states) for name, answer in answers.items()}

@@ -1,6 +1,6 @@
 """The control that decodes states from head motion and masked frames, with no brain data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,17 +32,16 @@ def describe_motion(
     return np.hstack([now, earlier]).astype(np.float32)
 
 
-def decode_motion(
-    runs: Mapping[str, Samples], splits: Sequence[tuple[Sequence[str], Sequence[str]]], n_states: int, *, seed: int
-) -> dict[str, np.ndarray]:
-    """Each tested run's confusion counts, given the names of the training and the tested runs of each split."""
-    counts = {}
-    for training, tested in splits:
-        frames = np.vstack([runs[name].values[:] for name in training])
-        mean, spread = frames.mean(axis=0), np.maximum(frames.std(axis=0), 1e-3)
-        scaled = {name: replace(runs[name], values=(runs[name].values[:] - mean) / spread) for name in runs}
-        linear = fit_discriminant([scaled[name] for name in training], n_states, seed=seed)
-        for name in tested:
-            scores = scaled[name].values[:] @ linear.weights + linear.bias + linear.prior
-            counts[name] = count_confusion(runs[name].labels, scores.argmax(axis=1), n_states)
-    return counts
+def fit_motion(runs: Sequence[Samples], *, n_states: int, seed: int) -> Callable[[Samples], np.ndarray]:
+    """A function that gives a run's confusion counts."""
+    frames = np.vstack([run.values[:] for run in runs])
+    mean, spread = frames.mean(axis=0), np.maximum(frames.std(axis=0), 1e-3)
+    linear = fit_discriminant(
+        [replace(run, values=(run.values[:] - mean) / spread) for run in runs], n_states, seed=seed
+    )
+
+    def count(run: Samples) -> np.ndarray:
+        scores = (run.values[:] - mean) / spread @ linear.weights + linear.bias + linear.prior
+        return count_confusion(run.labels, scores.argmax(axis=1), n_states)
+
+    return count

@@ -34,6 +34,7 @@ class Outcome:
     participant: str
     unit: str
     fold: int
+    lag: float
     tr: float
     usable: np.ndarray
     displacement: float | None

@@ -55,8 +55,7 @@ def no_confounds(n_frames: int) -> Confounds:
 
 def read_confounds(path: Path, strategy: str, *, n_frames: int, stored: np.ndarray | None = None) -> Confounds:
     """The table has a row for each of the `n_frames` acquired, or only for those that are `stored` in the image."""
-    table = _read_hcp(path) if path.suffix == ".txt" else read_table(path)
-    table.check_complete()
+    table = _read_hcp(path) if path.suffix == ".txt" else read_table(path, complete=True)
     rows = np.arange(n_frames)
     if stored is not None and len(table.rows) == stored.sum():
         n_frames, rows = len(table.rows), np.maximum(stored.cumsum() - 1, 0)  # cut frames are masked anyway

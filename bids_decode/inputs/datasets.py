@@ -46,11 +46,9 @@ class Datasets:
 
     def find_sources(self) -> list[Path]:
         """The fMRIPrep datasets that the preprocessed one links to or, failing that, that lie near it."""
-        near = [
-            self.preprocessed / "sourcedata",
-            self.preprocessed.parent,
-            *([self.raw / "derivatives"] if self.raw else []),
-        ]
+        near = [self.preprocessed / "sourcedata", self.preprocessed.parent]
+        if self.raw:
+            near.append(self.raw / "derivatives")
         neighbours = (path.parent for folder in near for path in sorted(folder.glob("*/dataset_description.json")))
         return list(filter(_is_fmriprep, _list_links(self.preprocessed))) or list(filter(_is_fmriprep, neighbours))
 

@@ -58,6 +58,7 @@ def list_runs(home: Path, participant: str) -> list[Run]:
             continue
         entities = {"sub": participant, "ses": visit["ses"] if visit else None}
         entities |= {key: name[key] for key in ("task", "acq", "dir", "run")}
+        motion = folder / "Movement_Regressors.txt"
         runs += [
             Run(
                 entities={key: value for key, value in entities.items() if value},
@@ -66,7 +67,7 @@ def list_runs(home: Path, participant: str) -> list[Run]:
                 pipeline=HCP,
                 is_rest=name["task"] == "REST",
                 mask=None if "den" in space else min(folder.glob("brainmask_fs.*.nii.gz"), default=None),
-                confounds=_if_present(folder / "Movement_Regressors.txt"),
+                confounds=motion if os.path.lexists(motion) else None,
                 events=_find_events(folder / "EVs", name["task"]),
             )
             for ending, space in COPIES.items()
@@ -99,10 +100,6 @@ def read_events(paths: Sequence[Path]) -> list[Event]:
             if seconds := UNLISTED_CUES.get(path.stem):
                 events.append(Event(onset - seconds, seconds, None))
     return events
-
-
-def _if_present(path: Path) -> Path | None:
-    return path if os.path.lexists(path) else None
 
 
 def read_columns(path: Path, n_columns: int) -> np.ndarray:

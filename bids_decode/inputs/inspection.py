@@ -81,10 +81,12 @@ class CheckedRun:
         tr, start = self.timing.tr, self.timing.start
         return assign_frames(self.events or (), n_frames=len(self.usable), tr=tr, start=start, lag=lag)
 
-    def count_unseen_events(self, lag: float) -> int:
-        """Events that lie outside the run, or whose frames others hold."""
+    def list_notes(self, lag: float) -> list[str]:
+        """With the events that lie outside the run, or whose frames others hold."""
         holders = set(self.assign_frames(lag).tolist())
-        return sum(event.is_condition and index not in holders for index, event in enumerate(self.events or ()))
+        n_unseen = sum(event.is_condition and index not in holders for index, event in enumerate(self.events or ()))
+        counts = {f"of {len(self.usable)} frames are masked": (~self.usable).sum(), "event(s) hold no frame": n_unseen}
+        return self.notes + [f"{count} {what}" for what, count in counts.items() if count]
 
 
 def inspect_run(

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 from bids_decode.errors import DataError, UserError
@@ -24,6 +24,7 @@ class Index:
         self._homes = hcp.find_homes(datasets.preprocessed) if datasets.is_hcp else {}
         self.participants = sorted(self._homes) or list_participants(datasets.preprocessed)
         self._list, self._recognise_home = cache(list_files), cache(recognise_home)
+        self._find_sources = cache(datasets.find_sources)
 
     def list_runs(self, participant: str) -> list[Run]:
         """Every run in every space that it comes in."""
@@ -67,7 +68,7 @@ class Index:
         )
         if not run.is_postprocessed:
             return run
-        sources = [preprocessed, *self._sources] if pipeline.follows_fmriprep else []
+        sources = [preprocessed, *self._find_sources()] if pipeline.follows_fmriprep else []
         described = (_first(self._find_in(root, original, _describes_preprocessed)) for root in sources)
         return replace(
             run,
@@ -75,10 +76,6 @@ class Index:
             source_sidecars=tuple(filter(None, described)),
             outliers=_first(file for file in siblings if (file.suffix, file.extension) == ("outliers", ".tsv")),
         )
-
-    @cached_property
-    def _sources(self) -> list[Path]:
-        return self.datasets.find_sources()
 
     def _as_named_in_raw(self, bold: File, pipeline: Pipeline) -> File:
         """The file without the folders, and the session, that its pipeline has added."""
@@ -135,10 +132,8 @@ def _as_acquired(bold: File, raw_siblings: list[File]) -> File:
 
 
 def _is_same_variant(file: File, bold: File) -> bool:
-    return all(
-        file.entities[key] == bold.entities[key]
-        for key in file.entities.keys() & bold.entities.keys() & set(VARIANT_KEYS)
-    )
+    shared = file.entities.keys() & bold.entities.keys() & set(VARIANT_KEYS)
+    return all(file.entities[key] == bold.entities[key] for key in shared)
 
 
 def _describes_preprocessed(file: File) -> bool:

@@ -17,17 +17,14 @@ from bids_decode.tables import NUMBER, Table, read_table
 Value = TypeVar("Value")
 
 
-def _read(datasets: Datasets) -> tuple[Table, list[str]]:
+def _read(datasets: Datasets, people: Sequence[str] = ()) -> tuple[Table, list[str]]:
+    """The table, which must list `people`, and the label in each of its rows."""
     paths = [root / "participants.tsv" for root in reversed(datasets.roots.values())]
     path = next(filter(os.path.lexists, paths), None)
     if path is None:
         raise MissingInputError(f"{paths[0]} is missing, so there is no column to read.")
     table = read_table(path, required=["participant_id"])
-    return table, [(label or "").removeprefix("sub-") for label in table.text("participant_id")]
-
-
-def _read_for(datasets: Datasets, people: Sequence[str]) -> tuple[Table, list[str]]:
-    table, labels = _read(datasets)
+    labels = [(label or "").removeprefix("sub-") for label in table.text("participant_id")]
     if absent := sorted(set(people) - set(labels)):
         raise DataError(
             f"{table.path} has no row for sub-{', sub-'.join(absent[:10])}. Add rows, with n/a where a value is "
@@ -38,7 +35,7 @@ def _read_for(datasets: Datasets, people: Sequence[str]) -> tuple[Table, list[st
 
 def read_groups(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, str | None]:
     """Each person's group. Spellings that may mean the same are one group, which can never leak."""
-    table, labels = _read_for(datasets, people)
+    table, labels = _read(datasets, people)
     spellings = [group and "".join(group.split()).casefold() for group in table.text(column)]
     names = {_normalise(spelling): spelling for spelling in sorted(filter(None, spellings), reverse=True)}
     groups = [spelling and names[_normalise(spelling)] for spelling in spellings]
@@ -80,21 +77,19 @@ def find_relatives(datasets: Datasets, column: str) -> dict[str, list[str]]:
 
 def read_trait(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, float]:
     """The trait of each person who has a value."""
-    table, labels = _read_for(datasets, people)
+    table, labels = _read(datasets, people)
     return _read_numbers(table, column, labels, people)
 
 
 def read_all_traits(datasets: Datasets) -> dict[str, dict[str, float]]:
     """Every column of numbers, for analyses that can do without: empty if the table is missing or unclear."""
-    try:
-        table, labels = _read(datasets)
-    except UserError:
-        return {}
     traits = {}
-    for column in table.columns:
-        if column and "participant" not in column.lower():
-            with contextlib.suppress(DataError):  # a column of text, or one that changes between sessions
-                traits[column] = _read_numbers(table, column, labels, labels)
+    with contextlib.suppress(UserError):
+        table, labels = _read(datasets)
+        for column in table.columns:
+            if column and "participant" not in column.lower():
+                with contextlib.suppress(DataError):  # a column of text, or one that changes between sessions
+                    traits[column] = _read_numbers(table, column, labels, labels)
     return traits
 
 

@@ -69,7 +69,7 @@ def check_study(
 ) -> Study:
     """Inspect the selected runs of `participants`. Faults go to `problems`, and those runs are not listed."""
     chosen = choose_runs(index, participants, settings.selection, preference=preference)
-    with_networks = uses_networks(settings, format_of(chosen.runs[0].bold[0]))
+    with_networks = settings.choose_features(format_of(chosen.runs[0].bold[0])) == "networks"
     events_needed = not (settings.decoding.model or settings.decoding.target)
     is_whole = len(participants) == len(index.participants) or len(participants) > 1
     if (
@@ -113,12 +113,6 @@ def check_study(
     return Study(
         index=index, chosen=chosen, label_map=label_map, tasks=tasks, network_runs=network_runs, left_out=left_out
     )
-
-
-def uses_networks(settings: Settings, format: str) -> bool:
-    options = settings.features
-    wanted = options.features in (None, "networks") and not options.atlas
-    return wanted and format != "parcels" and settings.decoding.decoder != "attention4d"
 
 
 def _lacks_events(checked: CheckedRun) -> str | None:

@@ -18,12 +18,17 @@ from bids_decode.networks.maps import Networks
 from bids_decode.outputs.atomic import as_plain
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.maps import name_space
+from bids_decode.signals.chain import Chain
+from bids_decode.signals.weighting import Weights
+from bids_decode.spaces import boxes
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.formats import SPACES
+from bids_decode.spaces.volume import VolumeSpace
 
 FORMAT_VERSION = 1
 SPARSE_PARTS = ("data", "indices", "indptr")
 ALL_TASKS = "all"
+WIDEST_TABLE = 2000  # more voxels than this are cached as an array, not written as a table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +66,11 @@ class Basis:
         return len(self.names) or self.space.n_locations
 
     @property
+    def is_cached(self) -> bool:
+        """Whether a run's signals are too wide for a table, and are kept as an array in the work folder."""
+        return "pooling" in self.about or (not self.names and self.n_features > WIDEST_TABLE)
+
+    @property
     def is_raw(self) -> bool:
         """Whether clips are undenoised intensities."""
         return bool(self.about.get("raw"))
@@ -69,6 +79,17 @@ class Basis:
     def is_per_person(self) -> bool:
         """Whether each brain is cropped by its own masks, as they are not aligned."""
         return bool(self.about.get("per_person"))
+
+    def chain(self, task: str, *, causal: bool, weights: Weights | None = None, space: Space | None = None) -> Chain:
+        """How runs of `task` are read: through a person's own `weights` or box, or else through the group's."""
+        space, covered = space or self.space, self.coverage(task)
+        if not (isinstance(space, VolumeSpace) and "pooling" in self.about):
+            weights = self.maps() if weights is None and self.has_maps else weights
+            return Chain(space=space, weights=weights, covered=covered, causal=causal)
+        if covered is not None and self.is_per_person:
+            covered = covered[space.mask.ravel()]
+        grid, pooling = boxes.pool(space, self.about["pooling"])
+        return Chain(space=space, weights=pooling, grid=grid, covered=covered, causal=causal, raw=self.is_raw)
 
     def array(self, name: str) -> np.ndarray | None:
         """The `centres` of parcels in mm, or a mesh's `coordinates.L`, `faces.L` and so on; None if absent."""
@@ -100,10 +121,11 @@ def encode_basis(
     space: Space,
     space_name: str,
     names: Sequence[str] = (),
-    about: dict[str, Any],
-    arrays: dict[str, np.ndarray],
+    about: dict[str, Any] | None = None,
+    arrays: dict[str, np.ndarray] | None = None,
     maps: sparse.csr_array | None = None,
 ) -> bytes:
+    about, arrays = about or {}, arrays or {}
     if maps is not None:
         arrays = arrays | {f"maps.{name}": getattr(maps, name) for name in SPARSE_PARTS}
     space_about, space_arrays = space.describe()

@@ -87,8 +87,3 @@ def _write_description(root: Path, datasets: Datasets) -> None:
 
 def is_simulated(datasets: Datasets) -> bool:
     return "simulat" in generated_by(datasets.preprocessed).lower()
-
-
-def source_uri(datasets: Datasets, path: Path) -> str:
-    name, root = next((name, root) for name, root in datasets.roots.items() if path.is_relative_to(root))
-    return f"bids:{name}:{path.relative_to(root).as_posix()}"

@@ -31,7 +31,7 @@ def add_maps(
     for part in space.encode(maps, labels):
         stem = record.stem
         if hemi := part.entities.get("hemi"):
-            key = next(key for key in ("_space-", "_stat-", "_desc-") if key in stem)
+            key = next(key for key in ("_space-", "_atlas-", "_stat-", "_desc-") if key in stem)
             stem = stem.replace(key, f"_hemi-{hemi}{key}")
         files.append(stem + part.extension)
         draft.add(record.with_name(files[-1]), part.write, LabelMap=list(labels), **about)

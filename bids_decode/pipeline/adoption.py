@@ -1,20 +1,18 @@
-"""Repeating what a trained model did to its inputs, and refusing inputs that it cannot read."""
+"""Repeating what a trained model did to its inputs, and refusing options that go against it."""
 
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
 from bids_decode.errors import UsageError
-from bids_decode.inputs.flavours import UNALIGNED, Preference
+from bids_decode.inputs.flavours import Preference
 from bids_decode.inputs.inspection import CheckedRun
-from bids_decode.inputs.study import Study
-from bids_decode.outputs.basis import Basis
-from bids_decode.outputs.decoder import Decoder
+from bids_decode.outputs.model import StoredModel
 from bids_decode.settings import Settings
 from bids_decode.settings.conflicts import find_conflicts
 from bids_decode.settings.declare import spell
+from bids_decode.settings.decoders import DECODERS, DEFAULT_DECODER
 from bids_decode.settings.networks import NetworkOptions
-from bids_decode.spaces.parcels import ParcelSpace
 
 FIXED = ("decoder", "recipe", "causal", "features")
 # The other network options only shape the template.
@@ -34,17 +32,17 @@ def record_options(settings: Settings, runs: Sequence[CheckedRun], basis_kind: s
     return options | {"label_column": settings.labelling.column}
 
 
-def adopt_options(settings: Settings, source: Decoder | None) -> Settings:
+def adopt_options(settings: Settings, source: StoredModel | None) -> Settings:
     """`settings` with the decoder named, and with the model's options wherever the user gave none."""
     if source is None:
-        return settings.with_options(decoder=settings.decoding.decoder or "lstm")
+        return settings.with_options(decoder=settings.decoding.decoder or DEFAULT_DECODER)
     given, changed, stored = settings.as_options(), settings.given, dict(source.options)
     faults = [
         f"{spell(name)} is {given[name]}, but the model in {source.folder} was trained with {stored[name]}."
         for name in FIXED
         if name in changed and given[name] != stored[name]
     ]
-    if stored["decoder"] != "attention4d":
+    if not DECODERS[stored["decoder"]].reads_volumes:
         own_features = [name for name in ("atlas", "mask", "template", "n_networks") if name in changed]
         faults += [f"{spell(name)} cannot be given: the model brings its own features." for name in own_features]
     if stored["network_fit"] == "joint":  # new people cannot join a finished sweep
@@ -65,26 +63,12 @@ def adopt_options(settings: Settings, source: Decoder | None) -> Settings:
 
 def brings_basis(settings: Settings) -> bool:
     """Whether a source model's features are used. A 4D network is fine-tuned on the new study's own grid."""
-    return settings.decoding.model is not None or settings.decoding.decoder != "attention4d"
+    return settings.decoding.model is not None or not settings.decoder.reads_volumes
 
 
-def prefer(settings: Settings, source: Decoder | None) -> Preference:
+def prefer(settings: Settings, source: StoredModel | None) -> Preference:
     if source is None:
         return Preference(atlas=settings.features.atlas)
     basis, task = source.basis, source.task if settings.decoding.model else None
     atlas = basis.label if basis.kind == "parcels" else None
     return Preference(atlas=atlas, task=task, format=basis.space.format, space=basis.space_name)
-
-
-def check_fits(basis: Basis, study: Study, *, what: str) -> None:
-    """Grids within one template are resampled; formats and templates are never crossed."""
-    first = study.chosen.runs[0].bold[0]
-    both_unaligned = basis.kind == "clips" and basis.space_name in UNALIGNED and not study.is_aligned
-    same_space = basis.space_name == study.space_name or study.format == "parcels" or both_unaligned
-    if basis.space.format != study.format or not same_space:
-        raise UsageError(
-            f"{what} is for {basis.space.format} data in {basis.space_name}, but {first.name} is "
-            f"{study.format} data in {study.space_name}. Preprocess the study into that space."
-        )
-    if isinstance(basis.space, ParcelSpace) and study.runs:
-        basis.space.check_names(study.runs[0].run.bold[0], study.runs[0].header.names)

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 from bids_decode.errors import UnknownLevelError, UsageError
 from bids_decode.settings.attention import AttentionOptions
-from bids_decode.settings.conflicts import find_conflicts
+from bids_decode.settings.conflicts import choose_features, find_conflicts
 from bids_decode.settings.declare import Declaration, spell
+from bids_decode.settings.decoders import DECODERS, DEFAULT_DECODER, DecoderSpec
 from bids_decode.settings.networks import NetworkOptions
 from bids_decode.settings.run import Decoding, Execution
 from bids_decode.settings.sequence import SequenceOptions
@@ -63,9 +64,17 @@ class Settings:
         return {option.name: getattr(getattr(self, option.section), option.name) for option in list_options()}
 
     def changed(self) -> dict[str, str]:
-        """The section of each option that is not at its default."""
+        """The section of each option that the user set to something other than its default."""
         values = self.as_options()
-        return {o.name: o.section for o in list_options() if values[o.name] != o.default}
+        return {o.name: o.section for o in list_options() if o.name in self.given and values[o.name] != o.default}
+
+    @property
+    def decoder(self) -> DecoderSpec:
+        return DECODERS[self.decoding.decoder or DEFAULT_DECODER]
+
+    def choose_features(self, format: str) -> str:
+        """The kind of features that is read from data in this format."""
+        return choose_features(self.as_options(), format)
 
 
 @dataclass(frozen=True)

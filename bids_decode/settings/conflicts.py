@@ -1,34 +1,60 @@
-"""Options that cannot go together. None is ever ignored in silence."""
+"""Options that cannot go together. None is ever ignored in silence.
+
+Throughout, `changed` gives the section of each option that the user has changed.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from bids_decode.settings.declare import spell
+from bids_decode.settings.decoders import DECODERS, DEFAULT_DECODER, Values
 
 TRAINING_ONLY = ("fine_tune", "fold", "folds", "test_filter_file", "target", "across_tasks", "recipe")
 FIXED_BY_MODEL = ("atlas", "mask", "template")
-DECODERS_OF_SECTION = {"sequence": ("lstm", "forest"), "attention": ("attention4d",)}
+NETWORK_FIT = ("sparsity", "smoothness", "fit_baseline")
+# Of the options for features and networks, those that each kind of features reads.
+FEATURE_OPTIONS = {
+    "networks": (
+        "features",
+        "mask",
+        "mesh",
+        "template_size",
+        "template",
+        "n_networks",
+        "prune",
+        "network_fit",
+        *NETWORK_FIT,
+    ),
+    "atlas": ("features", "mask", "mesh", "template_size", "atlas"),
+    "voxels": ("features", "mask", "mesh", "template_size"),
+    "parcels": ("features", "atlas"),
+    "clips": ("mask",),
+}
 
 
-def find_conflicts(values: Mapping[str, Any], changed: Mapping[str, str], level: str) -> Iterator[str]:
-    """`changed` gives the section of each option that is not at its default."""
+def choose_features(values: Values, format: str | None) -> str:
+    if DECODERS[values["decoder"] or DEFAULT_DECODER].reads_volumes:
+        return "clips"
+    if format == "parcels":
+        return "parcels"
+    return values["features"] or ("atlas" if values["atlas"] else "networks")
+
+
+def find_conflicts(values: Values, changed: Mapping[str, str], level: str) -> Iterator[str]:
     if values["model"]:
         for name, section in changed.items():
             if name in TRAINING_ONLY + FIXED_BY_MODEL or section in ("networks", "sequence", "attention"):
                 yield f"{spell(name)} does not go with --model, which is applied as it was trained."
         if "lag" in changed and values["lag"] == "auto":
             yield "--lag auto does not go with --model: it would tune on the people who are scored."
-    elif values["decoder"] or not values["fine_tune"]:
-        yield from _decoder_conflicts(values, changed)
+    elif values["decoder"] or not values["fine_tune"]:  # otherwise the decoder is known once the model is read
+        yield from _find_decoder_conflicts(values, changed)
+        yield from find_feature_conflicts(values, changed, None)
+    if values["target"]:
+        unused = [name for name, section in changed.items() if section == "labelling"]
+        yield from (f"{spell(name)} has no effect with --target, which reads no events." for name in unused)
     if values["features"] == "atlas" and not (values["atlas"] or values["model"] or values["fine_tune"]):
         yield "--features atlas needs --atlas."
-    if values["atlas"] and values["features"] in ("networks", "voxels"):
-        yield f"--atlas does not go with --features {values['features']}."
-    if values["template"] and (values["atlas"] or values["features"] in ("atlas", "voxels")):
-        yield "--template holds networks, so it needs --features networks."
-    if values["template"] and values["n_networks"]:
-        yield "--n-networks does not go with --template, which sets the number."
     if values["causal"] and values["denoise"] not in (None, "none", "motion"):
         yield f"--denoise {values['denoise']} needs the whole run; with --causal choose none or motion."
     if len(values["mesh"]) not in (0, 2):
@@ -41,12 +67,35 @@ def find_conflicts(values: Mapping[str, Any], changed: Mapping[str, str], level:
         yield "--network-fit joint sweeps the whole cohort, which only the group level does."
 
 
-def _decoder_conflicts(values: Mapping[str, Any], changed: Mapping[str, str]) -> Iterator[str]:
-    decoder = values["decoder"] or "lstm"
+def _find_decoder_conflicts(values: Values, changed: Mapping[str, str]) -> Iterator[str]:
+    decoder = values["decoder"] or DEFAULT_DECODER
+    spec = DECODERS[decoder]
     for name, section in changed.items():
-        unused = decoder not in DECODERS_OF_SECTION.get(section, (decoder,))
-        for_signals = section == "networks" or name in ("features", "atlas", "template", "mesh")
-        if unused or (for_signals and decoder == "attention4d"):
+        if (section in ("sequence", "attention") or name == "recipe") and name not in spec.options:
             yield f"{spell(name)} has no effect on --decoder {decoder}."
-    if values["target"] and decoder == "forest":
-        yield "--target needs --decoder lstm, attention4d or linear."
+    if values["target"] and not spec.predicts_traits:
+        able = [name for name, other in DECODERS.items() if other.predicts_traits]
+        yield f"--target needs --decoder {' or '.join(able)}."
+    if values["fine_tune"] and not spec.is_neural:
+        yield f"A {decoder} model cannot be fine-tuned. Train a new one."
+    if spec.reads_volumes and values["recipe"] == "paper" and "denoise" in changed and values["denoise"] != "none":
+        yield f"--denoise has no effect on the paper's recipe for {decoder}, which reads intensities as they are."
+    yield from spec.conflicts(values)
+
+
+def find_feature_conflicts(values: Values, changed: Mapping[str, str], format: str | None) -> Iterator[str]:
+    """More show once the `format` of the data is known."""
+    kind = choose_features(values, format)
+    unused = {name for name, section in changed.items() if section in ("features", "networks")}
+    unused -= set(FEATURE_OPTIONS[kind])
+    if kind == "parcels" and values["features"] in ("networks", "voxels"):
+        unused.add("features")
+    where = {"parcels": "tables of parcels, which are used as they are", "clips": f"--decoder {values['decoder']}"}
+    yield from (f"{spell(name)} has no effect on {where.get(kind, f'--features {kind}')}." for name in sorted(unused))
+    if values["template"]:
+        fixed = ("n_networks", "prune", *(NETWORK_FIT if values["network_fit"] == "group" else ()))
+        yield from (
+            f"{spell(name)} does not go with --template, which sets the maps." for name in fixed if name in changed
+        )
+    if format == "volume" and values["mesh"]:
+        yield "--mesh has no effect on volumes."

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 class Declaration:
     help: str
     kind: type  # of one value: str, int, float, bool (a flag) or Path
-    choices: Sequence[str] = ()
+    choices: Collection[str] = ()
     words: Sequence[str] = ()  # accepted in place of a number, such as "auto"
     many: bool = False
     minimum: float | None = None

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bids_decode.settings.attention import AttentionOptions
+
 Values = Mapping[str, Any]
 
 
@@ -32,9 +34,26 @@ def _whole_run_conflicts(values: Values) -> Iterator[str]:
         yield "A trait is estimated from whole runs, so --target cannot be causal. Drop --causal."
 
 
+def _lstm_conflicts(values: Values) -> Iterator[str]:
+    yield from _whole_run_conflicts(values)
+    if values["search"] and values["fine_tune"]:
+        yield "--search has no size to choose with --fine-tune, which keeps the model's. Drop --search."
+    elif values["search"] and values["n_layers"] and values["hidden_size"]:
+        yield "--search has no size to choose when --n-layers and --hidden-size are both given. Drop one of the three."
+
+
 def _attention_conflicts(values: Values) -> Iterator[str]:
     if values["recipe"] == "paper" and values["causal"]:
         yield "The paper's 4D decoder classifies whole windows of a block, so it cannot be --causal. Drop one of them."
+    if values["stem"] == "3d" and values["temporal_kernel"] != AttentionOptions.temporal_kernel:
+        yield "--stem 3d has no temporal kernel. Drop --temporal-kernel."
+    # In fine-tuning the kernel is the stored model's, which checks the clip itself.
+    if values["clip_frames"] and values["clip_frames"] < values["temporal_kernel"] and not values["fine_tune"]:
+        yield "A clip cannot be shorter than the temporal kernel. Raise --clip-frames or lower --temporal-kernel."
+    if values["trial_margin"] is not None and values["target"]:
+        yield "A trait is estimated without trials, so --target takes no --trial-margin."
+    elif values["trial_margin"] is not None and values["clip_frames"] and values["recipe"] != "paper":
+        yield "In the default recipe --trial-margin only sets the clip's length, as --clip-frames does. Drop one."
 
 
 DECODERS = {
@@ -44,7 +63,7 @@ DECODERS = {
         options=("recipe", "cell", "n_layers", "hidden_size", "max_steps", "search", "shuffle_time"),
         predicts_traits=True,
         is_neural=True,
-        conflicts=_whole_run_conflicts,
+        conflicts=_lstm_conflicts,
     ),
     "attention4d": DecoderSpec(
         title="4D attention network",

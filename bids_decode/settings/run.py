@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bids_decode.settings.declare import option
+from bids_decode.settings.decoders import DECODERS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,10 +12,7 @@ class Decoding:
     """Decoding"""
 
     decoder: str | None = option(
-        None,
-        str,
-        "the model (default: lstm, or that of --model or --fine-tune)",
-        choices=["lstm", "attention4d", "linear", "forest"],
+        None, str, "the model (default: lstm, or that of --model or --fine-tune)", choices=DECODERS
     )
     recipe: str = option("default", str, "our training, or the papers' own", choices=["default", "paper"])
     variant: str | None = option(

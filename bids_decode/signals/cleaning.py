@@ -3,13 +3,9 @@
 import numpy as np
 from scipy import linalg
 
-from bids_decode.errors import DataError
-from bids_decode.signals.causal import clean_causally
-
 SECONDS_PER_DRIFT_ORDER = 180
 CHUNK_COLUMNS = 4096
 FLAT = 1e-4  # share of a signal's spread that cleaning must leave; less is rounding error
-LEAST_BASELINE = 3  # SDs over time: intensities lie dozens above zero, and denoised signals none
 COLLINEAR = 1e-10  # of the largest singular value
 
 
@@ -17,37 +13,6 @@ def list_drifts(n_frames: int, tr: float) -> np.ndarray:
     """(n_frames, order) polynomials: a line, and one more order for every three minutes after the first three."""
     order = max(1, int(n_frames * tr / SECONDS_PER_DRIFT_ORDER))
     return np.polynomial.legendre.legvander(np.linspace(-1, 1, n_frames), order)[:, 1:]
-
-
-def prepare(
-    values: np.ndarray,
-    *,
-    tr: float,
-    usable: np.ndarray,
-    regressors: np.ndarray,
-    causal: bool,
-    raw: bool,
-    name: str = "A run",
-) -> np.ndarray:
-    """What a decoder reads, from (n_frames, n_features) float32 signals, which may be overwritten."""
-    if raw:
-        _check_intensities(values[np.flatnonzero(usable)[:: 1 + len(values) // 32]], name)
-        # The paper's clips are divided by their own mean later; this only keeps intensities within float16.
-        first = values[usable.argmax()]
-        values[~usable] = first
-        return values / np.abs(first[first != 0]).mean()
-    if causal:
-        return clean_causally(values, tr, confounds=regressors, usable=usable)
-    return clean(values, tr=tr, usable=usable, regressors=regressors)
-
-
-def _check_intensities(frames: np.ndarray, name: str) -> None:
-    mean, spread = frames.mean(axis=0), frames.std(axis=0)
-    if (baseline := np.median(mean[spread > 0] / spread[spread > 0])) < LEAST_BASELINE:
-        raise DataError(
-            f"{name} has had its mean removed: a typical voxel lies {baseline:.1f} SDs above zero. The paper's recipe "
-            "divides by the mean intensity, so it needs images that are not denoised. Use those, or --recipe default."
-        )
 
 
 def clean(values: np.ndarray, *, tr: float, usable: np.ndarray, regressors: np.ndarray) -> np.ndarray:

@@ -11,14 +11,14 @@ from typing import Self
 
 import numpy as np
 from nibabel import affines
-from scipy import fft, ndimage
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from bids_decode.errors import DataError
+from bids_decode.files import reading
 from bids_decode.spaces import nifti
-from bids_decode.spaces.header import reading
 from bids_decode.spaces.masks import find_bright, has_intensities
-from bids_decode.spaces.volume import VolumeSpace
+from bids_decode.spaces.volume import LEAST_COVERED, VolumeSpace
 
 TOLERANCE = 1.5  # voxels: heads move, and distortion follows the phase encoding, by less
 LEAST_TOLERANCE = 3.0  # mm
@@ -102,11 +102,8 @@ def check_against_mask(volume: Volume, space: VolumeSpace, *, what: str = "the m
             np.moveaxis(overlaps, axis, 0)[shifts[-1] != 0] = 0
     best = np.unravel_index(overlaps.argmax(), overlaps.shape)
     distance = np.linalg.norm([own[index] for own, index in zip(shifts, best, strict=True)] * head.voxel_sizes)
-    if (
-        1 - overlaps[best] < MOST_LEFT * empty
-        and distance > _find_tolerance(head, space)
-        and not _is_cut(voxels, filled)
-    ):
+    fits_better = 1 - overlaps[best] < MOST_LEFT * empty
+    if fits_better and distance > _find_tolerance(head, space) and not _is_cut(voxels, filled):
         raise DataError(
             f"{volume.name} does not fit {what}: its brain fills {1 - empty:.0%} of that, and would fill "
             f"{overlaps[best]:.0%} after a shift of {distance:.0f} mm. {ADVICE}"
@@ -116,7 +113,8 @@ def check_against_mask(volume: Volume, space: VolumeSpace, *, what: str = "the m
 def check_against_run(volume: Volume, reference: Volume) -> None:
     """Refuse a head whose anatomy matches the reference's only after a shift or a rotation."""
     if volume.detail is None or reference.detail is None:
-        if reference.brain.mask.any() and _share_field_of_view(volume, reference):
+        shared = reference.head.measure_reach(volume.values.shape, volume.affine) if reference.brain.mask.any() else 0
+        if shared > LEAST_COVERED:
             check_against_mask(volume, reference.brain, what=f"the brain in {reference.name}")
         return
     fit = _Registration(volume, reference)
@@ -144,14 +142,9 @@ def _is_cut(voxels: np.ndarray, filled: np.ndarray) -> bool:
 
     step = 1 + len(voxels) // N_PROBES
     points, filled = (voxels[::step] - voxels.mean(axis=0)) / voxels.std(axis=0).max(), filled[::step]
-    return (
-        np.unique(filled).size > 1
-        and 1 - LogisticRegression(C=100).fit(points, filled).score(points, filled) < LEAST_UNCUT
-    )
-
-
-def _share_field_of_view(volume: Volume, reference: Volume) -> bool:
-    return reference.head.measure_reach(volume.values.shape, volume.affine) > 0.5
+    if filled.all() or not filled.any():
+        return False
+    return 1 - LogisticRegression(C=100).fit(points, filled).score(points, filled) < LEAST_UNCUT
 
 
 def _find_tolerance(*grids: VolumeSpace) -> float:
@@ -160,10 +153,9 @@ def _find_tolerance(*grids: VolumeSpace) -> float:
 
 def _correlate(image: np.ndarray, pattern: np.ndarray) -> np.ndarray:
     """At index i, the sum of products when the pattern's last voxel lies on the image's voxel i."""
-    shape = np.add(image.shape, pattern.shape) - 1
-    padded = [fft.next_fast_len(int(n), real=True) for n in shape]
-    spectra = [fft.rfftn(own.astype(np.float32), padded) for own in (image, np.flip(pattern))]
-    return fft.irfftn(spectra[0] * spectra[1], padded)[tuple(map(slice, shape))]
+    from scipy import signal  # slow to import, and most volumes fit at once
+
+    return signal.correlate(image.astype(np.float32), pattern.astype(np.float32), method="fft")
 
 
 class _Registration:

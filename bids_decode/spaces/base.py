@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-
-from bids_decode.spaces.header import Header
 
 CHUNK_VALUES = 8_000_000
 
@@ -27,11 +26,6 @@ class Space(ABC):
     """The locations in use, in a fixed order. Files on another grid or axis are brought onto them."""
 
     format: ClassVar[str]
-
-    @staticmethod
-    @abstractmethod
-    def read_header(paths: Sequence[Path], *, whole: bool) -> Header:
-        """With `whole`, a file that is visibly cut short is refused."""
 
     @classmethod
     @abstractmethod
@@ -90,9 +84,5 @@ class Space(ABC):
 
     def read(self, paths: Sequence[Path], *, nearest: bool = False) -> np.ndarray:
         """All of `stream`: (n_frames, n_locations)."""
-        values = np.empty((self.read_header(paths, whole=False).n_frames, self.n_locations), np.float32)
-        start = 0
-        for chunk in self.stream(paths, nearest=nearest):
-            values[start : start + len(chunk)] = chunk
-            start += len(chunk)
-        return values
+        frames = chain.from_iterable(self.stream(paths, nearest=nearest))
+        return np.fromiter(frames, np.dtype((np.float32, (self.n_locations,))))

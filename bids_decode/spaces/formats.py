@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bids_decode.errors import DataError
+from bids_decode.spaces import nifti
 from bids_decode.spaces.base import Space
-from bids_decode.spaces.cifti import CiftiSpace
-from bids_decode.spaces.gifti import GiftiSpace
 from bids_decode.spaces.header import Header
-from bids_decode.spaces.parcels import ParcelSpace
+from bids_decode.spaces.parcels import ParcelSpace, read_parcel_header
+from bids_decode.spaces.surface import CiftiSpace, GiftiSpace, read_cifti_header, read_gifti_header
 from bids_decode.spaces.volume import VolumeSpace
 
 SPACES: dict[str, type[Space]] = {space.format: space for space in (VolumeSpace, CiftiSpace, GiftiSpace, ParcelSpace)}
+HEADER_READERS = {
+    "volume": nifti.read_header,
+    "cifti": read_cifti_header,
+    "gifti": read_gifti_header,
+    "parcels": read_parcel_header,
+}
 ENDINGS = {
     (".tsv", ".ptseries.nii"): "parcels",
     (".dtseries.nii", ".dscalar.nii", ".dlabel.nii"): "cifti",
@@ -28,7 +34,8 @@ def format_of(path: Path) -> str:
 
 
 def read_header(paths: Sequence[Path], *, whole: bool = True) -> Header:
-    return SPACES[format_of(paths[0])].read_header(paths, whole=whole)
+    """With `whole`, a file that is visibly cut short is refused."""
+    return HEADER_READERS[format_of(paths[0])](paths, whole=whole)
 
 
 def space_of(paths: Sequence[Path]) -> Space:

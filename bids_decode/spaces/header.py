@@ -1,14 +1,13 @@
 """What a file declares about itself, checked against the limits before any data are read."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from bids_decode.errors import DataError, UserError
+from bids_decode.errors import DataError
 from bids_decode.limits import MAX_FRAMES, MAX_LOCATIONS, MAX_VALUES
 
 
@@ -35,18 +34,3 @@ def check_size(path: Path, shape: Sequence[int], n_frames: int) -> None:
             f"{path} declares {n_frames:,} frames of {n_locations:,} values. The limits are {MAX_FRAMES:,} frames, "
             f"{MAX_LOCATIONS:,} values in a frame and {MAX_VALUES:,} in all."
         )
-
-
-def damaged(path: Path, cause: object) -> DataError:
-    return DataError(f"{path} is damaged or cut short ({cause}). Copy or download it again.")
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """The libraries raise many kinds of error for a damaged file, and few name it."""
-    try:
-        yield
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:
-        raise damaged(path, str(error).splitlines()[0] if str(error) else type(error).__name__) from error

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from platformdirs import user_cache_dir
 
 from bids_decode.errors import DataError, MissingInputError, UsageError, UserError
 from bids_decode.spaces import nifti
@@ -29,8 +30,6 @@ GRAYORDINATE_SIZES = (32492, 59292)  # vertices of the HCP's two fsLR meshes, wh
 
 
 def templateflow_home() -> Path:
-    from platformdirs import user_cache_dir
-
     return Path(os.environ.get("TEMPLATEFLOW_HOME") or user_cache_dir("templateflow"))
 
 

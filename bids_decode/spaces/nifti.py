@@ -3,7 +3,8 @@
 import io
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,20 +13,20 @@ import numpy as np
 from isal import igzip, isal_zlib
 
 from bids_decode.errors import DataError
-from bids_decode.files import check_file
-from bids_decode.spaces.header import Header, check_size, damaged, reading
+from bids_decode.files import damaged, reading
+from bids_decode.spaces.header import Header, check_size
 
 BLOCK = 1 << 22
 SCANNER, ALIGNED, TALAIRACH, MNI, TEMPLATE = range(1, 6)  # the codes of what coordinates refer to
 
 
 def load_lazily(path: Path) -> Any:
-    check_file(path)
     with reading(path):
         return nib.load(path)
 
 
-def _load_volumes(path: Path) -> tuple[Any, tuple[int, ...], int]:
+def load_volumes(path: Path) -> tuple[Any, Header]:
+    """An image whose data are not read yet, and what it declares."""
     image = load_lazily(path)
     if not isinstance(image, nib.Nifti1Image) or image.ndim not in (3, 4) or image.get_data_dtype().kind not in "iuf":
         raise DataError(f"{path} is not a NIfTI image of real numbers with three or four axes.")
@@ -33,18 +34,18 @@ def _load_volumes(path: Path) -> tuple[Any, tuple[int, ...], int]:
     check_size(path, shape, n_frames)
     if not np.isfinite(image.affine).all() or not np.linalg.det(image.affine):
         raise damaged(path, "its header places no grid in space")
-    return image, shape, n_frames
-
-
-def read_header(path: Path, *, whole: bool) -> Header:
-    image, shape, n_frames = _load_volumes(path)
     tr = round(float(image.header.get_zooms()[3]), 6) if image.ndim == 4 else None
-    return Header(n_frames, shape, tr, image.affine, check_whole(path, image) if whole else None)
+    return image, Header(n_frames, shape, tr, image.affine)
 
 
-def check_whole(path: Path, image: Any) -> str | None:
+def read_header(paths: Sequence[Path], *, whole: bool) -> Header:
+    image, header = load_volumes(paths[0])
+    return replace(header, checksum=check_whole(paths[0], image.dataobj)) if whole else header
+
+
+def check_whole(path: Path, proxy: Any) -> str | None:
     """Refuse a file shorter than its header declares. For gzip, return the checksum of what it holds."""
-    needed = image.dataobj.offset + math.prod(map(int, image.shape)) * image.get_data_dtype().itemsize
+    needed = proxy.offset + math.prod(map(int, proxy.shape)) * proxy.dtype.itemsize
     size, crc = path.stat().st_size, None
     if path.suffix == ".gz":
         with path.open("rb") as file:
@@ -65,16 +66,10 @@ def _measure_inflated(path: Path) -> tuple[int, int]:
     return crc, size
 
 
-def read_scaling(path: Path) -> tuple[np.float32, np.float32]:
-    """The slope and intercept that turn stored numbers into values."""
-    proxy = load_lazily(path).dataobj
-    return np.float32(proxy.slope), np.float32(proxy.inter)
-
-
 def stream_volumes(path: Path) -> Iterator[np.ndarray]:
     """Each (nx, ny, nz) volume in turn, as stored, without its scaling."""
-    image, shape, n_frames = _load_volumes(path)
-    dtype = image.get_data_dtype()
+    image, header = load_volumes(path)
+    dtype, shape, n_frames = image.get_data_dtype(), header.shape, header.n_frames
     n_bytes = math.prod(shape) * dtype.itemsize
     with reading(path), igzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
         file.seek(image.dataobj.offset)

@@ -15,7 +15,6 @@ from bids_decode.errors import DataError
 from bids_decode.networks.graph import connect_voxels
 from bids_decode.spaces import nifti
 from bids_decode.spaces.base import MapFile, Space
-from bids_decode.spaces.header import Header
 
 GRID_TOLERANCE = 0.01  # voxels
 LEAST_COVERED = 0.5
@@ -33,14 +32,10 @@ class VolumeSpace(Space):
     affine: np.ndarray
     code: int = nifti.ALIGNED
 
-    @staticmethod
-    def read_header(paths: Sequence[Path], *, whole: bool) -> Header:
-        return nifti.read_header(paths[0], whole=whole)
-
     @classmethod
     def of_file(cls, paths: Sequence[Path]) -> Self:
-        header = cls.read_header(paths, whole=False)
-        return cls(np.ones(header.shape, bool), np.asarray(header.affine), nifti.read_code(nifti.load_lazily(paths[0])))
+        image, header = nifti.load_volumes(paths[0])
+        return cls(np.ones(header.shape, bool), image.affine, nifti.read_code(image))
 
     @classmethod
     def restore(cls, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
@@ -127,12 +122,12 @@ class VolumeSpace(Space):
     def stream(
         self, paths: Sequence[Path], *, nearest: bool = False, order: np.ndarray | slice = ALL
     ) -> Iterator[np.ndarray]:
-        header = self.read_header(paths, whole=False)
-        sample = self.sampler(header.shape, np.asarray(header.affine), nearest=nearest, order=order)
+        image, header = nifti.load_volumes(paths[0])
+        sample = self.sampler(header.shape, image.affine, nearest=nearest, order=order)
         inside = sample(np.ones(header.shape, np.uint8, order="F")) > 0
         if not nearest and inside.mean() < LEAST_COVERED:
-            self.check_reach(str(paths[0]), header.shape, np.asarray(header.affine))
-        slope, intercept = nifti.read_scaling(paths[0])
+            self.check_reach(str(paths[0]), header.shape, image.affine)
+        slope, intercept = np.float32(image.dataobj.slope), np.float32(image.dataobj.inter)
         intercepts = intercept * inside
         chunk = np.empty((min(self.chunk_frames, header.n_frames), self.n_locations), np.float32)
         for frame, volume in enumerate(nifti.stream_volumes(paths[0])):

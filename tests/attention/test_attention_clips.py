@@ -14,8 +14,8 @@ def ramp(labels, tr=1.0):
     return Samples(values, np.array(labels), np.array(labels) != UNSCORED, tr, "01")
 
 
-def read(recording, anchors, clip):
-    return read_clips(recording, np.array(anchors), clip).flatten(1).tolist()
+def read(run, anchors, clip):
+    return read_clips(run, np.array(anchors), clip).flatten(1).tolist()
 
 
 def test_frames_are_taken_as_they_are_and_repeated_at_the_ends():

@@ -155,17 +155,15 @@ def test_the_paper_recipe_transfers_to_trials_with_margins(paper_model, plant_vo
 
 def test_refusals(model, paper_model, plant_volumes):
     runs = plant_volumes(2)
-    with pytest.raises(UsageError, match="needs volumes"):
-        AttentionModel.fit([replace(runs[0], values=np.zeros((60, 5)))], plan())
-    with pytest.raises(UsageError, match="--causal"):
-        AttentionModel.fit(runs, plan(recipe="paper", causal=True))
     with pytest.raises(UsageError, match="--clip-frames"):
-        AttentionModel.fit(runs, plan(clip_frames=2))
-    with pytest.raises(UsageError, match="--recipe paper"):
-        AttentionModel.fit(runs, plan(), start=paper_model)
+        AttentionModel.check_start(model.config, plan(clip_frames=2))
     with pytest.raises(UsageError, match="--no-attention"):
-        AttentionModel.fit(runs, plan(no_attention=True), start=model)
-    with pytest.raises(DataError, match="known state"):
+        AttentionModel.check_start(model.config, plan(no_attention=True))
+    AttentionModel.check_start(model.config, plan(clip_frames=3))
+    AttentionModel.check_tr(model.config, 1.0)
+    with pytest.raises(DataError, match="another TR"):
+        AttentionModel.check_tr(paper_model.config, 1.0)
+    with pytest.raises(DataError, match="No usable training frame"):
         AttentionModel.fit([replace(runs[0], labels=np.full(60, UNSCORED))], plan())
     with pytest.raises(DataError, match="another grid"):
         model.predict(plant_volumes(1, grid=(8, 7, 1)))

@@ -11,7 +11,7 @@ from studies import make_axis, make_sphere
 
 from bids_decode.report.surfaces import SurfaceBrain
 from bids_decode.report.volumes import GlassBrain, MarkerBrain, VolumeBrain
-from bids_decode.spaces.cifti import CiftiSpace
+from bids_decode.spaces.surface import CiftiSpace
 from bids_decode.spaces.volume import VolumeSpace
 
 RAS = np.array([[8.0, 0, 0, -64], [0, 8, 0, -96], [0, 0, 8, 0], [0, 0, 0, 1]])

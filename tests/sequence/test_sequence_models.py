@@ -174,6 +174,8 @@ def test_another_tr_is_resampled_or_refused(kind):
         causal.predict(study(1, tr=1))
     with pytest.raises(DataError, match="future"):
         causal.stream(tr=1)
+    with pytest.raises(DataError, match="future"):
+        causal.check_tr(causal.config, 1)
 
 
 @pytest.mark.parametrize("kind", ["lstm", "paper"])
@@ -186,14 +188,16 @@ def test_fine_tuning_keeps_the_cells_and_takes_new_states(kind):
     assert np.corrcoef(weights)[0, 1] > 0.5
     assert save(source.tensors()) == before
     assert "fine-tuned" in tuned.config["summary"]
-    with pytest.raises(UsageError, match="--causal"):
-        fit(kind, runs, n_states=3, start=source, causal=True)
 
 
-@pytest.mark.parametrize("kind", ["linear", "forest"])
-def test_baselines_refuse_fine_tuning(kind):
-    with pytest.raises(UsageError, match="fine-tuned"):
-        fit(kind, study(2), start=fit(kind, study(2)))
+@pytest.mark.parametrize("options", [{"cell": "gru"}, {"n_layers": 2}, {"hidden_size": 8}])
+def test_fine_tuning_refuses_other_layers_than_the_models(options):
+    plain, gru = fit("lstm", study(2)), fit("gru", study(2))
+    plan = Plan(decoder="lstm", n_states=5, sequence=SequenceOptions(**options))
+    assert (plain.config["title"], gru.config["title"]) == ("LSTM", "GRU")
+    gru.check_start(gru.config, plan)
+    with pytest.raises(UsageError, match="keeps the layers"):
+        plain.check_start(plain.config, plan)
 
 
 def plant_trait(n_people):
@@ -219,12 +223,6 @@ def test_a_trait_is_read_from_covariance(kind):
 def test_a_trait_from_one_person_is_that_persons(kind):
     runs = plant_trait(2)
     np.testing.assert_allclose(fit(kind, runs[:1], n_states=None).predict(runs), runs[0].target, rtol=1e-6)
-
-
-@pytest.mark.parametrize(("kind", "causal"), [("forest", False), ("linear", True), ("lstm", True)])
-def test_traits_that_cannot_be_estimated_are_refused(kind, causal):
-    with pytest.raises(UsageError, match="--target"):
-        fit(kind, plant_trait(3), n_states=None, causal=causal)
 
 
 @pytest.mark.gpu

@@ -12,8 +12,9 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 
 from benchmarks.sequence_data import clean, simulate
+from bids_decode.decoders.forest import flatten_forest, vote
 from bids_decode.decoders.recurrent import durations
-from bids_decode.decoders.sequence import discriminant, timing, trees, whitening
+from bids_decode.decoders.sequence import discriminant, timing, whitening
 from bids_decode.errors import DataError
 from bids_decode.signals.causal import RunningCleaner, clean_causally
 
@@ -116,7 +117,7 @@ def test_flattened_trees_vote_as_scikit_learn_does(seed, n_rows):
     rows = rng.standard_normal((n_rows + 30, 4), np.float32)
     forest = RandomForestClassifier(5, random_state=0).fit(rows[:n_rows], rng.choice([0, 2, 3], n_rows))
     np.testing.assert_allclose(
-        trees.vote(trees.flatten_forest(forest, 5), rows)[:, forest.classes_], forest.predict_proba(rows), atol=1e-6
+        vote(flatten_forest(forest, 5), rows)[:, forest.classes_], forest.predict_proba(rows), atol=1e-6
     )
 
 

@@ -38,17 +38,17 @@ def weigh_frames(clip: Clip, tr: float) -> tuple[np.ndarray, torch.Tensor]:
 
 
 def read_clips(
-    recording: Samples, anchors: np.ndarray, clip: Clip, *, device: str = "cpu", within: slice = slice(None)
+    run: Samples, anchors: np.ndarray, clip: Clip, *, device: str = "cpu", within: slice = slice(None)
 ) -> torch.Tensor:
     """(n_anchors, n_samples, nx, ny, nz) clips, as though the run had only the frames `within`."""
-    offsets, weights = weigh_frames(clip, recording.tr)
-    start, stop, _ = within.indices(len(recording.usable))
+    offsets, weights = weigh_frames(clip, run.tr)
+    start, stop, _ = within.indices(len(run.usable))
     wanted = anchors[:, None] + offsets
     present = wanted.clip(start, stop - 1)
     # Overlapping clips share their frames, which are read and sent to the device once.
     frames, positions = np.unique(present, return_inverse=True)
     unbroken = frames[-1] - frames[0] + 1 == len(frames)
-    stored = recording.values[slice(frames[0], frames[-1] + 1) if unbroken else frames]
+    stored = run.values[slice(frames[0], frames[-1] + 1) if unbroken else frames]
     volumes = torch.from_numpy(np.require(stored, requirements="W")).to(device)
     if clip.spacing is None:
         return volumes[None] if wanted.shape == (1, len(frames)) else volumes[positions]
@@ -68,9 +68,9 @@ def spread(items: np.ndarray, most: int) -> np.ndarray:
     return items[((np.arange(n_kept) + 0.5) * len(items) / max(n_kept, 1)).astype(int)]
 
 
-def list_blocks(recording: Samples) -> list[tuple[slice, int]]:
+def list_blocks(run: Samples) -> list[tuple[slice, int]]:
     """The frames and the state of each block or trial. A censored frame cuts none in two."""
-    labels = bridge_gaps(recording)
+    labels = bridge_gaps(run)
     return [(b, int(labels[b.start])) for b in find_blocks(labels) if labels[b.start] != UNSCORED]
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from bids_decode.decoders.attention.clips import Clip, list_blocks, place_windows, read_clips, weigh_frames
-from bids_decode.decoders.reordering import reorder
+from bids_decode.decoders.devices import is_gpu
+from bids_decode.decoders.plan import Plan
 from bids_decode.samples import UNSCORED, Samples
 
 # One instance: a run, the stretch of anchors that its clip is drawn from, and its state or trait.
@@ -18,42 +19,36 @@ INSTANCE = np.dtype([("run", "i4"), ("first", "i4"), ("n_anchors", "i4"), ("targ
 CUT_SHARE = 0.1
 
 
-def add_reordered(recordings: Sequence[Samples], *, seed: int) -> list[Samples]:
-    """Each run, and again with its blocks shuffled, so that one block tells less about the next."""
-    rng = np.random.default_rng(seed)
-    return [*recordings, *(reorder(run, rng) for run in recordings)]
-
-
-def as_one_state(recording: Samples) -> Samples:
+def as_one_state(run: Samples) -> Samples:
     """For regression, which needs no events: every usable frame is in state 0."""
-    return replace(recording, labels=np.where(recording.usable, 0, UNSCORED))
+    return replace(run, labels=np.where(run.usable, 0, UNSCORED))
 
 
-def list_block_instances(recordings: Sequence[Samples], clip: Clip, *, margin: int) -> np.ndarray:
+def list_block_instances(runs: Sequence[Samples], clip: Clip, *, margin: int) -> np.ndarray:
     """The paper's instances: each block is one, and any window of it stands for it."""
     rows = []
-    for run, recording in enumerate(recordings):
-        for block, state in list_blocks(recording):
+    for index, run in enumerate(runs):
+        for block, state in list_blocks(run):
             anchors = place_windows(block, clip.n_samples, margin=margin)
-            rows.append((run, anchors[0], len(anchors), state))
+            rows.append((index, anchors[0], len(anchors), state))
     return np.array(rows, INSTANCE)
 
 
-def list_frame_instances(recordings: Sequence[Samples], clip: Clip) -> np.ndarray:
+def list_frame_instances(runs: Sequence[Samples], clip: Clip) -> np.ndarray:
     """One instance for each scored frame whose clip lies within its run.
 
     A clip that reaches past the run shows where in the run it is, and so would teach the schedule. Such
     clips serve only for states that have no others.
     """
     tables, inside = [], []
-    for run, recording in enumerate(recordings):
-        offsets, _ = weigh_frames(clip, recording.tr)
-        frames = np.flatnonzero(recording.scored)
+    for index, run in enumerate(runs):
+        offsets, _ = weigh_frames(clip, run.tr)
+        frames = np.flatnonzero(run.scored)
         table = np.empty(len(frames), INSTANCE)
-        table["run"], table["first"], table["n_anchors"] = run, frames, 1
-        table["target"] = recording.labels[frames]
+        table["run"], table["first"], table["n_anchors"] = index, frames, 1
+        table["target"] = run.labels[frames]
         tables.append(table)
-        inside.append((frames + offsets[0] >= 0) & (frames + offsets[-1] < len(recording.labels)))
+        inside.append((frames + offsets[0] >= 0) & (frames + offsets[-1] < len(run.labels)))
     instances, whole = np.concatenate(tables), np.concatenate(inside)
     return instances[whole | ~np.isin(instances["target"], instances["target"][whole])]
 
@@ -65,7 +60,7 @@ def _shuffle_epoch(n_instances: int, seed: int, epoch: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Examples:
-    recordings: Sequence[Samples]
+    runs: Sequence[Samples]
     instances: np.ndarray
     clip: Clip
     pinned: bool = False  # in memory that a GPU copies from at full speed
@@ -80,7 +75,7 @@ class Examples:
             anchor = int(instance["first"] + rng.integers(instance["n_anchors"]))
             within = slice(None)
             if self.clip.spacing is not None and rng.random() < CUT_SHARE:
-                offset = rng.choice(weigh_frames(self.clip, self.recordings[instance["run"]].tr)[0])
+                offset = rng.choice(weigh_frames(self.clip, self.runs[instance["run"]].tr)[0])
                 within = slice(max(0, anchor + offset), None) if offset <= 0 else slice(anchor + offset)
             picks.append((instance, anchor, within))
         return self._read(picks)
@@ -90,11 +85,23 @@ class Examples:
         return self._read([(row, row["first"] + row["n_anchors"] // 2, slice(None)) for row in instances])
 
     def _read(self, picks: Sequence[tuple[np.void, int, slice]]) -> tuple[torch.Tensor, torch.Tensor]:
-        shape = (len(picks), self.clip.n_samples, *self.recordings[0].values.shape[1:])
+        shape = (len(picks), self.clip.n_samples, *self.runs[0].values.shape[1:])
         dtype = torch.float16 if self.clip.spacing is None else torch.float32
         clips = torch.empty(shape, dtype=dtype, pin_memory=self.pinned)
         for slot, (instance, anchor, within) in zip(clips, picks, strict=True):
-            recording = self.recordings[instance["run"]]
+            run = self.runs[instance["run"]]
             # NumPy copies in the calling thread; torch would start a team of threads in each reader.
-            slot.numpy()[:] = read_clips(recording, np.array([anchor]), self.clip, within=within)[0].numpy()
+            slot.numpy()[:] = read_clips(run, np.array([anchor]), self.clip, within=within)[0].numpy()
         return clips, torch.tensor([float(instance["target"]) for instance, _, _ in picks])
+
+
+def list_examples(runs: Sequence[Samples], clip: Clip, plan: Plan, trait: dict[str, float] | None) -> Examples:
+    """The instances of the recipe. A trait is standardised by the mean and SD in `trait`."""
+    if plan.recipe == "paper":
+        instances = list_block_instances(runs, clip, margin=plan.attention.trial_margin or 0)
+    else:
+        instances = list_frame_instances(runs, clip)
+    if trait:
+        targets = np.array([run.target for run in runs], float)
+        instances["target"] = (targets[instances["run"]] - trait["mean"]) / trait["sd"]
+    return Examples(runs, instances, clip, pinned=is_gpu(plan.device))

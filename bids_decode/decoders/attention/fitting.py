@@ -12,7 +12,7 @@ from bids_decode.decoders.attention.examples import Examples
 from bids_decode.decoders.attention.network import Network
 from bids_decode.decoders.devices import count_fitting, half_precision, is_gpu, stream_batches
 from bids_decode.decoders.plan import Plan
-from bids_decode.decoders.training import Acceleration, Schedule, train
+from bids_decode.decoders.training import Acceleration, History, Schedule, train
 
 MOST_VALIDATION_FRAMES = 512
 MOST_READERS = 8
@@ -45,17 +45,12 @@ def choose_acceleration(n_values: float, device: str) -> Acceleration:
     )
 
 
-def fit_network(
-    network: Network,
-    training: Examples,
-    validation: Examples | None,
-    plan: Plan,
-    *,
-    batch_size: int,
-    schedule: Schedule,
-    acceleration: Acceleration,
-) -> list[dict[str, float]]:
-    """Train `network` in place and return the history."""
+def fit_network(network: Network, training: Examples, validation: Examples | None, plan: Plan) -> tuple[History, str]:
+    """Train `network` in place. Return the history, and words that say how it was trained."""
+    batch_size, sizes = choose_batch_size(network, plan), network.sizes
+    schedule = recipes.choose_schedule(len(training.instances), batch_size, plan)
+    n_values = schedule.n_steps * batch_size * sizes.n_samples * math.prod(sizes.grid)
+    acceleration = choose_acceleration(n_values, plan.device)
     rank, n_processes = distributed.own_rank(), distributed.count_processes()
     smoothing = 0.0 if plan.recipe == "paper" else recipes.LABEL_SMOOTHING
 
@@ -80,11 +75,11 @@ def fit_network(
             device=plan.device,
             n_threads=acceleration.n_threads,
         )
-        with half_precision(plan.device, enabled=acceleration.mixed_precision):
+        with half_precision(plan.device):
             total = sum(loss(network(clips), targets).item() * len(clips) for clips, targets in batches)
         return total / len(instances)
 
-    return train(
+    history = train(
         network,
         draw_batch=draw_batch,
         loss=loss,
@@ -93,3 +88,22 @@ def fit_network(
         plan=plan,
         acceleration=acceleration,
     )
+    return history, _describe(history, len(training.instances), batch_size, schedule, plan)
+
+
+def _describe(history: History, n_instances: int, batch_size: int, schedule: Schedule, plan: Plan) -> str:
+    if plan.recipe == "paper":
+        source = f"random windows of {n_instances:,} {'blocks' if plan.n_states else 'runs'}"
+        optimiser = f"Adam at {schedule.learning_rate:g}, divided by 5 after a plateau of 15 epochs"
+    else:
+        source = f"{n_instances:,} clips{', half of them from reordered runs,' if plan.n_states else ''}"
+        optimiser = f"one-cycle AdamW peaking at {schedule.learning_rate:g}"
+    text = f"on {source} for {schedule.n_steps:,} steps of {batch_size} clips ({optimiser})"
+    if is_gpu(plan.device):
+        text += ", in mixed precision"
+    if distributed.count_processes() > 1:
+        text += f", over {distributed.count_processes()} processes"
+    if "validation_loss" not in history[-1]:
+        return f"{text}; the last weights were kept."
+    best = min(history, key=lambda row: row["validation_loss"])
+    return f"{text}; the weights of step {best['step']:,} had the lowest validation loss and were kept."

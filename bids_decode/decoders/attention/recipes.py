@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from bids_decode.decoders.attention.network import Architecture
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.training import Schedule
 from bids_decode.decoders.units import hold_out
-from bids_decode.errors import UsageError
 from bids_decode.samples import Samples
 
 PAPER_FRAMES = 15
@@ -31,35 +31,29 @@ LABEL_SMOOTHING = 0.1
 FEWEST_UNITS_TO_VALIDATE = 20
 
 
-def choose_clip(recordings: Sequence[Samples], plan: Plan, *, start: Clip | None) -> Clip:
-    """`start` is the clip of the model that is being fine-tuned."""
+def choose_clip(runs: Sequence[Samples], plan: Plan, *, start: dict[str, Any] | None) -> Clip:
+    """`start` is the config of the model that is being fine-tuned."""
     options = plan.attention
-    if plan.recipe == "paper" and plan.causal:
-        raise UsageError(
-            "The paper's 4D decoder classifies whole windows of a block, so it cannot be --causal. "
-            "Use --recipe default."
-        )
+    n_taps = max(options.temporal_kernel, start["architecture"]["temporal_kernel"] if start else 0)
     n_frames = options.clip_frames
-    lengths = [b.stop - b.start for r in recordings for b, state in list_blocks(r) if state != plan.rest]
+    lengths = [b.stop - b.start for r in runs for b, state in list_blocks(r) if state != plan.rest]
     typical = int(np.median(lengths)) if lengths else PAPER_FRAMES
     if n_frames is None and (plan.recipe == "paper" or options.trial_margin is not None):
         n_frames = min(PAPER_FRAMES, typical + 2 * (options.trial_margin or 0))
-        n_frames = max(n_frames, options.temporal_kernel)
+        n_frames = max(n_frames, n_taps)
     if plan.recipe == "paper":
         return Clip(n_samples=n_frames or PAPER_FRAMES)
-    tr = max(recording.tr for recording in recordings)
+    tr = max(run.tr for run in runs)
     if n_frames is not None:
         return Clip(n_samples=n_frames, spacing=tr, causal=plan.causal)
     if start is not None:
-        return replace(start, causal=plan.causal)
+        return replace(Clip(**start["clip"]), causal=plan.causal)
     spacing = tr * max(1, round(SAMPLE_SECONDS / tr))
-    return Clip(n_samples=max(N_SAMPLES, options.temporal_kernel), spacing=spacing, causal=plan.causal)
+    return Clip(n_samples=max(N_SAMPLES, n_taps), spacing=spacing, causal=plan.causal)
 
 
-def choose_architecture(
-    recordings: Sequence[Samples], clip: Clip, plan: Plan, *, start: Architecture | None
-) -> Architecture:
-    options, grid = plan.attention, tuple(map(int, recordings[0].values.shape[1:]))
+def choose_architecture(runs: Sequence[Samples], clip: Clip, plan: Plan, *, start: Architecture | None) -> Architecture:
+    options, grid = plan.attention, tuple(map(int, runs[0].values.shape[1:]))
     sizes = Architecture(
         grid=grid,
         n_outputs=plan.n_states or 1,
@@ -69,35 +63,22 @@ def choose_architecture(
         attention=not options.no_attention,
     )
     if start is not None:
-        _check_same_layers(sizes, start)
         sizes = replace(start, grid=sizes.grid, n_outputs=sizes.n_outputs, n_samples=sizes.n_samples)
     elif plan.recipe != "paper":
         stride = 1 if math.prod(grid) <= MOST_UNSTRIDED_VOXELS else 2
         sizes = replace(sizes, n_filters=4, stem_stride=stride, widths=(16, 32), n_blocks=1, n_readouts=64)
     if plan.recipe != "paper":
-        scarce = sum(recording.scored.sum() * recording.tr for recording in recordings) < SCARCE_SECONDS
+        scarce = sum(run.scored.sum() * run.tr for run in runs) < SCARCE_SECONDS
         sizes = replace(sizes, relative=False, noise=NOISE_SD if scarce else 0.0)
-    if sizes.n_samples < sizes.temporal_kernel:
-        raise UsageError(
-            f"A clip of {sizes.n_samples} frames is shorter than the temporal kernel of "
-            f"{sizes.temporal_kernel}. Raise --clip-frames or lower --temporal-kernel."
-        )
     return sizes
 
 
-def _check_same_layers(asked: Architecture, start: Architecture) -> None:
-    flags = {"attention": "--no-attention", "stem": "--stem", "temporal_kernel": "--temporal-kernel"}
-    for name, flag in flags.items():
-        if getattr(asked, name) not in (getattr(Architecture, name), getattr(start, name)):
-            raise UsageError(f"Fine-tuning keeps the layers of the model it starts from. Leave out {flag}.")
-
-
-def choose_validation(recordings: Sequence[Samples], plan: Plan) -> tuple[list[Samples], list[Samples]]:
+def choose_validation(runs: Sequence[Samples], plan: Plan) -> tuple[list[Samples], list[Samples]]:
     """Training and validation runs. A trait always needs validation: it is soon learned by heart."""
-    few = len({recording.unit for recording in recordings}) < FEWEST_UNITS_TO_VALIDATE
+    few = len({run.unit for run in runs}) < FEWEST_UNITS_TO_VALIDATE
     if few and plan.recipe != "paper" and plan.n_states is not None:
-        return list(recordings), []
-    return hold_out(recordings, VALIDATION_SHARE, seed=plan.seed)
+        return list(runs), []
+    return hold_out(runs, VALIDATION_SHARE, seed=plan.seed)
 
 
 def choose_schedule(n_instances: int, batch_size: int, plan: Plan) -> Schedule:

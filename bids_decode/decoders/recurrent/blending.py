@@ -1,11 +1,7 @@
 """How the linear scores, the network and the chain of durations are weighed against one another."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import optimize, special
-
-from bids_decode.decoders.recurrent.durations import Chain, infer_states
 
 BETAS = (0.1, 0.2, 0.35, 0.6, 1.0)  # inverse temperatures; neighbouring frames share noise, so each counts for less
 SCORE_CLIP = 3.0  # nats that one frame's linear score may count against a state, as it may be an outlier
@@ -17,16 +13,6 @@ def temper(scores: np.ndarray, network: np.ndarray | float, *, beta: float) -> n
     """The chain's (..., n_states) likelihoods, in proportion to exp(beta * (clipped linear scores + network))."""
     evidence = np.maximum(scores - scores.max(axis=-1, keepdims=True), -SCORE_CLIP) + network
     return np.exp(beta * (evidence - evidence.max(axis=-1, keepdims=True)))
-
-
-def choose_beta(batches: Sequence[tuple[Sequence[Chain], np.ndarray, np.ndarray]], *, causal: bool) -> float:
-    """The beta with the lowest Brier score, for (chains, held-out scores, one-hot labels) of alike runs."""
-    errors = np.zeros(len(BETAS))
-    for chains, scores, truth in batches:
-        likelihoods = np.stack([temper(scores, 0.0, beta=beta) for beta in BETAS])
-        misses = (infer_states(chains, likelihoods, causal=causal) - truth) * truth.any(axis=-1, keepdims=True)
-        errors += (misses**2).sum(axis=(1, 2, 3))
-    return BETAS[errors.argmin()]
 
 
 def stack_evidence(chained: np.ndarray, network: np.ndarray, scores: np.ndarray, prior: np.ndarray) -> np.ndarray:

@@ -12,12 +12,12 @@ from tqdm.auto import tqdm
 
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.recurrent.network import Network, apply_network
-from bids_decode.decoders.training import Schedule, train
+from bids_decode.decoders.training import History, Schedule, train
 from bids_decode.samples import UNSCORED, Samples
 
 LAYERS, WIDTHS = (1, 2, 3), (32, 64, 128, 256, 512, 1024)  # the sizes that --search tries
+SIZE_OPTIONS = ("cell", "n_layers", "hidden_size")  # which fine-tuning keeps
 
-History = list[dict[str, float]]
 Search = list[dict[str, Any]]  # each size that was tried, and its accuracy
 DrawClips = Callable[[np.random.Generator], tuple[np.ndarray, np.ndarray]]
 
@@ -41,7 +41,7 @@ def fit_network(setup: TrainingSetup, plan: Plan, start: Network | None) -> tupl
     """Train a network of the size that the options, the search or the model to fine-tune gives."""
     options = plan.sequence
     if start is not None:
-        kept = {name: start.shape[name] for name in ("cell", "n_layers", "hidden_size")}
+        kept = {name: start.shape[name] for name in SIZE_OPTIONS}
         return *_fit_shape(setup, setup.shape | kept, plan, start), []
     layers, widths = (LAYERS, WIDTHS) if options.search else ([setup.shape["n_layers"]], [setup.shape["hidden_size"]])
     sizes = product(

@@ -1,7 +1,7 @@
 """The recipe of Li and Fan (2019), setting for setting."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import softmax
@@ -10,6 +10,7 @@ from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.recurrent.clips import BATCH_SIZE, cut_clips
 from bids_decode.decoders.recurrent.fitting import TrainingSetup
 from bids_decode.decoders.recurrent.recipe import Recipe, Step
+from bids_decode.decoders.sequence.model import Advance
 from bids_decode.decoders.training import Schedule
 from bids_decode.samples import Samples
 
@@ -57,5 +58,5 @@ class PaperRecipe(Recipe):
     def decode(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
         return self.restore_targets(outputs) if "target_scale" in self.arrays else softmax(outputs, axis=-1)
 
-    def stream(self, step_network: Step, tr: float) -> Callable[[np.ndarray, bool], np.ndarray]:
+    def stream(self, step_network: Step, tr: float) -> Advance:
         return lambda values, usable: softmax(step_network(values))

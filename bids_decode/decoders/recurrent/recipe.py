@@ -9,6 +9,7 @@ import numpy as np
 
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.recurrent.fitting import DrawClips, TrainingSetup
+from bids_decode.decoders.sequence.model import Advance
 from bids_decode.decoders.training import Schedule
 from bids_decode.samples import Samples
 
@@ -46,7 +47,7 @@ class Recipe(ABC):
     def decode(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
         """Probabilities or estimates, from the network's (n_runs, n_frames, ...) inputs and outputs."""
 
-    def stream(self, step_network: Step, tr: float) -> Callable[[np.ndarray, bool], np.ndarray]:
+    def stream(self, step_network: Step, tr: float) -> Advance:
         """`encode`, the network and `decode`, for one frame after another; only for states."""
         raise NotImplementedError
 

@@ -1,7 +1,7 @@
 """The default recipe for states: linear scores, an LSTM that corrects them, and a chain of durations."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from bids_decode.decoders.recurrent.recipe import FEWEST_STEPS, Recipe, Step, se
 from bids_decode.decoders.sequence import whitening
 from bids_decode.decoders.sequence.discriminant import ABSENT, fit_discriminant
 from bids_decode.decoders.sequence.features import indicate
+from bids_decode.decoders.sequence.model import Advance
 from bids_decode.samples import UNSCORED, Samples
 
 BETA = "pace"  # the name of the chain's inverse temperature in model files
@@ -95,7 +96,7 @@ class StateRecipe(Recipe):
     def decode(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
         return self._blend(self._gather_evidence(inputs, outputs, usable, tr))
 
-    def stream(self, step_network: Step, tr: float) -> Callable[[np.ndarray, bool], np.ndarray]:
+    def stream(self, step_network: Step, tr: float) -> Advance:
         arrays, track = self.arrays, durations.track_states(self._chains(tr))
         whitener = whitening.RunningWhitener(arrays["basis"].shape[1], tr)
         through = arrays["loadings"] @ arrays["weights"]
@@ -153,12 +154,16 @@ class StateRecipe(Recipe):
         return np.concatenate(evidence), np.concatenate(labels)
 
     def _choose_beta(self, runs: Sequence[Samples]) -> float:
-        batches = []
+        """The inverse temperature at which the chain has the lowest Brier score on held-out linear scores."""
+        errors = np.zeros(len(blending.BETAS))
         for batch in group_alike(runs):
             scores = np.stack([self._scores(runs[index].values[:]) for index in batch])
             truth = np.stack([indicate(runs[index].labels, scores.shape[-1]) for index in batch])
-            batches.append((self._chains(runs[batch[0]].tr), scores, truth))
-        return blending.choose_beta(batches, causal=self.causal)
+            likelihoods = np.stack([blending.temper(scores, 0.0, beta=beta) for beta in blending.BETAS])
+            chained = durations.infer_states(self._chains(runs[batch[0]].tr), likelihoods, causal=self.causal)
+            misses = (chained - truth) * truth.any(axis=-1, keepdims=True)
+            errors += (misses**2).sum(axis=(1, 2, 3))
+        return blending.BETAS[errors.argmin()]
 
     def _sample(self, runs: Sequence[Samples], tr: float, plan: Plan) -> DrawClips:
         """Clips that hold no order of states. Also notes how common each state is in them."""

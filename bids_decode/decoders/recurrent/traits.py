@@ -21,7 +21,6 @@ class TraitRecipe(Recipe):
     """Both read the training runs' whitened components."""
 
     def prepare(self, training: Sequence[Samples], validation: Sequence[Samples], plan: Plan) -> TrainingSetup:
-        connectivity.refuse_causal(self.causal)
         if "basis" not in self.arrays:
             self.arrays |= fit_components([*training, *validation])
         training, validation = ([replace(r, values=self.encode(r)) for r in runs] for runs in (training, validation))

@@ -7,17 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
-from bids_decode.errors import UsageError
 from bids_decode.samples import Samples
 
 EIGENVALUE_FLOOR = 0.05  # a run with fewer frames than components still has a logarithm
 PENALTIES = np.logspace(-2, 2, 9)  # times the total variance of the predictors
 METHOD = "ridge regression on the matrix logarithm of each run's whitened covariance, in windows of one length"
-
-
-def refuse_causal(causal: bool) -> None:
-    if causal:
-        raise UsageError("A trait is estimated from whole runs, so --target cannot be causal. Drop --causal.")
 
 
 def fit_ridge(runs: Sequence[Samples]) -> dict[str, np.ndarray]:

@@ -1,8 +1,6 @@
 """Which columns of the signals a decoder reads."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,20 +10,20 @@ from bids_decode.samples import Samples
 MAX_FEATURES = 1000
 
 
-def choose_features(recordings: Sequence[Samples], n_states: int | None) -> np.ndarray:
+def choose_features(runs: Sequence[Samples], n_states: int | None) -> np.ndarray:
     """Sorted indices of at most `MAX_FEATURES` features, found with one run in memory at a time.
 
     They are those whose means differ most between states, or an even spread when there are no states.
     """
-    n_features = recordings[0].values.shape[1]
+    n_features = runs[0].values.shape[1]
     if n_features <= MAX_FEATURES or n_states is None:
         return np.linspace(0, n_features - 1, min(MAX_FEATURES, n_features)).round().astype(np.int64)
     counts, sums = np.zeros(n_states), np.zeros((n_states, n_features))
-    for recording in recordings:
-        check_width(recording.values.shape[1:], n_features)
-        members = indicate(recording.labels, n_states)
+    for run in runs:
+        check_width(run.values.shape[1:], n_features)
+        members = indicate(run.labels, n_states)
         counts += members.sum(axis=0)
-        sums += members.T @ recording.values[:]
+        sums += members.T @ run.values[:]
     # Every feature has unit variance, so this ranks them as a one-way analysis of variance does.
     between = (1 / counts.clip(1)) @ sums**2 - sums.sum(axis=0) ** 2 / counts.sum()
     return np.sort(np.argsort(-between, kind="stable")[:MAX_FEATURES])
@@ -36,29 +34,9 @@ def indicate(labels: np.ndarray, n_states: int) -> np.ndarray:
     return (labels[:, None] == np.arange(n_states)).astype(np.float32)
 
 
-def read_features(recording: Samples, features: np.ndarray, n_features: int) -> np.ndarray:
-    """(n_frames, len(features)) values of a run that must have `n_features` columns."""
-    check_width(recording.values.shape[1:], n_features)
-    values = np.asarray(recording.values[:], np.float32)
-    return values if len(features) == n_features else values[:, features]
-
-
-def narrow(recordings: Sequence[Samples], features: np.ndarray, n_features: int) -> list[Samples]:
-    """The same runs, in memory, with `features` alone."""
-    return [replace(r, values=read_features(r, features, n_features)) for r in recordings]
-
-
 def check_width(shape: Sequence[int], n_features: int) -> None:
     if tuple(shape) != (n_features,):
         raise DataError(
             f"The model reads {n_features} features a frame, but a frame has the shape {tuple(shape)}. "
             "Use the features that it was trained on."
         )
-
-
-def describe_features(features: np.ndarray, config: dict[str, Any]) -> str:
-    """The inputs, in words for a methods paragraph."""
-    if len(features) == config["n_features"]:
-        return f"{len(features)} features"
-    rule = "evenly spread" if config["n_states"] is None else "those that best told the training states apart"
-    return f"{len(features):,} of {config['n_features']:,} features ({rule})"

@@ -1,6 +1,6 @@
 """Applying a model at another repetition time than it was trained at."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -11,13 +11,13 @@ SAME_TR = 1.05  # ratios up to this count as equal
 LARGEST_RATIO = 4.5
 
 
-def match_tr(tr: float, trained: Sequence[float], *, causal: bool) -> float:
-    """The spacing, in seconds, at which a model trained at the TRs `trained` reads a run."""
-    ratio, nearest = min((max(tr / known, known / tr), known) for known in trained)
+def match_tr(config: dict[str, Any], tr: float) -> float:
+    """The spacing, in seconds, at which the model with this `config` reads a run."""
+    ratio, nearest = min((max(tr / known, known / tr), known) for known in config["trs"])
     if ratio <= SAME_TR:
         return tr
     found = f"The model was trained at a TR of {nearest:g} s, and this run has {tr:g} s"
-    if causal:
+    if config["causal"]:
         raise DataError(f"{found}. Resampling would read future frames: train or fine-tune at this TR.")
     if ratio > LARGEST_RATIO:
         raise DataError(f"{found}: over {LARGEST_RATIO:g} times apart. Train or fine-tune at this TR.")

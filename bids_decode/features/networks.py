@@ -1,0 +1,209 @@
+"""Functional networks as features. Their template is frozen once it is stored."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bids_decode.errors import DataError, UsageError
+from bids_decode.features.base import MESH_PARTS, Features, check_fits
+from bids_decode.features.reading import count_summary_bytes, read_cleaned, stash_summary
+from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.inputs.study import Study, group_by_participant
+from bids_decode.networks.maps import scale_to_peak
+from bids_decode.outputs import names
+from bids_decode.outputs.atomic import encode_json
+from bids_decode.outputs.basis import Basis, load_basis
+from bids_decode.outputs.maps import add_maps
+from bids_decode.outputs.store import Draft, Record, read_record
+from bids_decode.resources import check_room, choose_device, count_cpus, count_network_bytes, count_workers
+from bids_decode.settings.declare import spell
+from bids_decode.settings.networks import NetworkOptions
+from bids_decode.spaces import atlases
+from bids_decode.spaces.base import Space
+from bids_decode.spaces.masks import read_maps
+
+logger = logging.getLogger(__name__)
+# Left unset, these take what the stored template has.
+ADOPTED_IF_UNSET = ("mask", "template", "mesh", "n_networks")
+MUCH_LARGER = 2  # times the people of a template, beyond which it was a pilot's
+
+
+@dataclass(frozen=True)
+class Networks(Features):
+    """`earlier` is the template that is being built again. It gives the mask and meshes that no option names."""
+
+    kind = "networks"
+    basis_name = "template"
+    shaped_by = (
+        *(field.name for field in fields(NetworkOptions) if field.name != "network_fit"),
+        *("mask", "template", "mesh", "denoise", "dummy_scans", "fd_threshold", "random_seed"),
+    )
+    earlier: tuple[Record, Basis] | None = None
+
+    def check(self, n_people: int) -> None:
+        super().check(n_people)
+        options = self.settings.features
+        if given := self._find_given():
+            check_fits(given, self.study, what=f"--template {options.template}")
+            if given.kind != self.kind or options.mask:
+                raise UsageError(f"--template {options.template} must hold networks, and brings its own mask.")
+
+    def check_replaceable(self, path: Path) -> None:
+        if (record := read_record(path)) and (faults := self._list_faults(record)):
+            raise UsageError(
+                f"The stored template is frozen, and {'; '.join(faults)}. Use its settings, or a new --variant or "
+                f"output folder, or delete {path.parent.parent} to build a new one."
+            )
+
+    def serves(self, record: Record, draw_sample: Callable[[], Study] | None) -> bool:
+        """A few new people leave the template as it is. A run of its own that has changed or is left out does not."""
+        if self._list_faults(record):
+            return False
+        if draw_sample is None or self._is_pinned(record):
+            return True
+        digests = record["Runs"]
+        runs = {run.name: run for own in self.study.network_runs.values() for run in own if run.name in digests}
+        has_changed = any(digests[name] != self.store.digest(run) for name, run in runs.items())
+        is_left_out = self.study.left_out.keys() & (digests.keys() - runs.keys())
+        n_people = len({name.partition("_")[0] for name in digests})  # none, for a template from elsewhere
+        is_outgrown = 0 < MUCH_LARGER * n_people < len(group_by_participant(self._list_runs(draw_sample())))
+        return not (has_changed or is_left_out or is_outgrown)
+
+    def _list_faults(self, record: Record) -> list[str]:
+        """The options that the stored template was not built with."""
+        strategies = {run.denoise for own in self.study.network_runs.values() for run in own}
+        built = record["Options"] | {"n_networks": record["NumberOfFeatures"]}
+        faults = [
+            f"{spell(name)} is {_show(value)}, where the template has {_show(built.get(name))}"
+            for name, value in self.list_options().items()
+            if value not in (record["Options"].get(name), built.get(name))
+            and not (value is None and name in ADOPTED_IF_UNSET)
+            and not (name == "template" and self._is_pinned(record))
+            and not (name == "denoise" and (not record["Runs"] or strategies == set(record["Denoising"])))
+        ]
+        if record["Owner"] not in (None, self.study.runs[0].participant):
+            faults.append(f"--participant-label is another, but the template is in the brain of sub-{record['Owner']}")
+        return faults
+
+    def _is_pinned(self, record: Record) -> bool:
+        """Whether --template names the stored template itself."""
+        given = self._find_given()
+        return given is not None and given.hash == record["TemplateHash"]
+
+    def _find_given(self) -> Basis | None:
+        """Our own template, named by its basis file or by the image beside that, keeps its mask and coupling."""
+        path = self.settings.features.template
+        if path is None or path.suffix == ".safetensors":
+            return load_basis(path) if path else None
+        found = re.match(r"(tpl-[^_]+)_.*atlas-networks(_desc-[^_]+|)_probseg\.", path.name)
+        beside = found and path.with_name(f"{found[1]}_seg-networks{found[2]}_basis.safetensors")
+        return load_basis(beside) if beside and beside.is_file() and path.is_file() else None
+
+    def _list_runs(self, sample: Study) -> list[CheckedRun]:
+        """Rest runs alone if half of the sample has one, and none for a template from elsewhere."""
+        runs = [] if self.settings.features.template else [run for own in sample.network_runs.values() for run in own]
+        rest = [run for run in runs if run.run.is_rest]
+        return rest if 2 * len({run.participant for run in rest}) >= len(sample.network_runs) else runs
+
+    def list_sources(self, sample: Study) -> list[CheckedRun]:
+        return self._list_runs(sample) or super().list_sources(sample)
+
+    def write(self, path: Path, sample: Study) -> None:
+        record = self.store.intact(path)
+        earlier = (record, load_basis(path.with_suffix(".safetensors"))) if record else None
+        Features.write(replace(self, earlier=earlier), path, sample)
+
+    def list_options(self) -> dict[str, Any]:
+        options, before = super().list_options(), self.earlier[0]["Options"] if self.earlier else {}
+        return options | {name: before.get(name) for name in ADOPTED_IF_UNSET if options[name] is None}
+
+    def build(self, sample: Study) -> bytes:
+        if given := self._find_given():
+            return given.path.read_bytes()
+        named, options = self.settings.features, self.list_options()
+        kept = self.earlier[1] if self.earlier and (options["mask"] or options["mesh"]) else None
+        space = kept.space if kept and not named.mask else self.find_space(sample)
+        if kept and not named.mesh:
+            arrays: Any = {f"{n}.{hemi}": kept.array(f"{n}.{hemi}") for hemi in space.mesh_sizes for n in MESH_PARTS}
+        else:
+            arrays = self.load_meshes(space, needed=True)
+        if named.template:
+            weights = _read_weights(space, named.template)
+            about = {"n_people": 0, "from": "elsewhere", "participants": [], "contents": []}
+        else:
+            weights, about = self._fit(sample, space, arrays)
+        numbered = [f"network{number:0{len(str(len(weights)))}}" for number in range(1, len(weights) + 1)]
+        return self.encode(space, names=numbered, about=about, arrays=arrays, maps=sparse.csr_array(weights))
+
+    def _fit(self, sample: Study, space: Space, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, Any]]:
+        """The group's maps and what is known about them. Their coupling is added to `arrays`."""
+        from bids_decode.networks.template import MOST_AUTO_NETWORKS, choose_template_rank, fit_template
+
+        store, execution, runs = self.store, self.settings.execution, self._list_runs(sample)
+        options = replace(self.settings.networks, n_networks=self.list_options()["n_networks"])
+        cohort, rank = group_by_participant(runs), choose_template_rank(options)
+        stashes = [stash_summary(store, space, own, rank=rank) for own in cohort.values()]
+        needed = sum(count_summary_bytes(space, own, rank=rank) for own in cohort.values())
+        waiting = [file for own in stashes if (file := own.path.with_suffix(".safetensors")).is_file()]
+        check_room(store.work, needed - sum(f.stat().st_size for f in waiting), what="Keeping the template's summaries")
+        n_bytes = count_network_bytes(space.n_locations, max(len(run.usable) for run in runs), MOST_AUTO_NETWORKS)
+        template = fit_template(
+            [partial(read_cleaned, space, own) for own in cohort.values()],
+            space.neighbours({hemi: arrays[f"faces.{hemi}"] for hemi in space.mesh_sizes}),
+            options,
+            seed=self.settings.decoding.random_seed,
+            device=choose_device(execution),
+            n_jobs=count_workers(execution, len(cohort), n_bytes),
+            n_threads=count_cpus(execution),
+            stashes=stashes,
+        )
+        if template.coupling is not None:
+            arrays["coupling"] = template.coupling
+        return template.weights, {
+            "n_people": template.n_people,
+            "participants": list(cohort),
+            "contents": list(map(store.identify, runs)),
+            "rank": template.rank,
+            "from": "rest" if all(run.run.is_rest for run in runs) else "task",
+        }
+
+    def describe(self, draft: Draft, basis: Basis, sample: Study) -> None:
+        super().describe(draft, basis, sample)
+        logger.info("The template has %d networks.", basis.n_features)
+        runs, root = self._list_runs(sample), self.store.root
+        draft.record["Runs"] = {run.name: self.store.digest(run) for run in runs}
+        draft.record["Denoising"] = sorted({run.denoise for run in runs})
+        entities = {"tpl": basis.space_name, "task": name_task(runs), "atlas": basis.label}
+        path = root / names.place(names.add_variant(entities, self.store.variant), "probseg.json")
+        add_networks(draft, path, basis, basis.networks().weights)
+        if basis.space.format == "volume":
+            atlas = {"Name": "Group functional networks of this study", "License": "That of the source data"}
+            draft.add_bare(root / f"atlas-{basis.label}_description.json", encode_json(atlas))
+
+
+def name_task(runs: Sequence[CheckedRun]) -> str:
+    tasks = {run.run.task for run in runs}
+    return tasks.pop() if len(tasks) == 1 else "all"
+
+
+def add_networks(draft: Draft, path: Path, basis: Basis, weights: np.ndarray) -> list[str]:
+    about = {"TemplateHash": basis.hash, "SpatialReference": draft.sources[0]}
+    return add_maps(draft, path, basis.space, weights, basis.names, **about)
+
+
+def _read_weights(space: Space, path: Path) -> np.ndarray:
+    weights = scale_to_peak(atlases.as_weights(read_maps(space, path), path))
+    if len(weights) < 2 or not weights.any(axis=1).all():
+        raise DataError(f"--template {path} needs two maps or more, each with some weight in the mask.")
+    return weights
+
+
+def _show(value: Any) -> str:
+    return "the default" if value is None else str(value)

@@ -1,0 +1,58 @@
+"""One call, checked and ready to run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bids_decode.features.base import Features
+from bids_decode.inputs.problems import Problems
+from bids_decode.inputs.selection import choose_participants
+from bids_decode.inputs.study import Study, check_study
+from bids_decode.outputs.model import StoredModel
+from bids_decode.outputs.workspace import Workspace
+from bids_decode.pipeline.adoption import prefer
+from bids_decode.settings import Settings
+from bids_decode.targets.base import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """`source` is the model to apply or fine-tune. A job that only prepares participants has no `targets`."""
+
+    settings: Settings
+    store: Workspace
+    at_group: bool
+    study: Study
+    features: Features
+    targets: list[Target]
+    source: StoredModel | None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it goes on to scores and reports, unlike a job that does one stage or one fold."""
+        return not self.settings.execution.stop_after and self.settings.decoding.fold is None
+
+    def check_others(self, labels: Sequence[str], problems: Problems) -> Study:
+        """The study of other people too. This job's own stay in it, so that a draw without any run is no error."""
+        study = self.study
+        preference = replace(prefer(self.settings, self.source), format=study.format, space=study.space_name)
+        everyone = sorted({*labels, *study.tasks})
+        return check_study(
+            study.index, everyone, self.settings, label_map=study.label_map, preference=preference, problems=problems
+        )
+
+    @cached_property
+    def sample(self) -> Study:
+        """The people that a basis is built from: a seeded sample of the whole study, never one job's own people."""
+        settings, size, problems = self.settings, self.settings.networks.template_size, Problems()
+        labels = choose_participants(self.study.index, settings.selection.participant_label if self.at_group else ())
+        order = [labels[i] for i in np.random.default_rng(settings.decoding.random_seed).permutation(len(labels))]
+        # Some of them may have no run to give, so more are drawn until there are enough.
+        for n_drawn in range(size, len(order) + size, size):
+            sample = (self.study if self.at_group else self.check_others(order[:n_drawn], problems)).of(order[:n_drawn])
+            problems.raise_any()
+            if len(sample.tasks) >= size:
+                break
+        return sample.of([label for label in order if label in sample.tasks][:size])

@@ -1,1 +1,0 @@
-"""One call: checking it, planning it, and telling the user."""

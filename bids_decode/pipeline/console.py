@@ -1,0 +1,137 @@
+"""What a call tells its user, and its log file."""
+
+import contextlib
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from bids_decode.events import REST
+from bids_decode.inputs.flavours import describe_space
+from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.inputs.participants import find_fault
+from bids_decode.inputs.study import Study
+from bids_decode.outputs.dataset import NAME
+from bids_decode.outputs.store import Record
+from bids_decode.pipeline.analyses.planning import announce_folds, draw_all_folds
+from bids_decode.pipeline.call import Call
+from bids_decode.report.cautions import list_limits, list_rivals
+from bids_decode.spreadsheet import format_table
+
+logger = logging.getLogger(NAME)
+logger.setLevel(logging.DEBUG)
+MOST_NOTES_SHOWN = 5
+
+
+@contextlib.contextmanager
+def logging_to(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    name = f"{NAME}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(3).hex()}.log"
+    handler = logging.FileHandler(folder / name, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger.addHandler(handler)
+    try:
+        yield
+    except Exception:
+        logger.debug("The call failed.", exc_info=True)
+        raise
+    finally:
+        logger.removeHandler(handler)
+        handler.close()
+
+
+def announce_study(call: Call) -> None:
+    settings, study, datasets = call.settings, call.study, call.store.datasets
+    for name, root in datasets.roots.items():
+        logger.info("The %s dataset is %s.", name, root)
+    data = f"{study.format} data in {describe_space(study.chosen.space)}"
+    logger.info("Using %d task run(s) of %d participant(s): %s.", len(study.runs), len(study.tasks), data)
+    for name, reason in study.left_out.items():
+        logger.warning("%s is left out: %s.", name, reason)
+    if without := [label for label, runs in study.network_runs.items() if not runs[0].run.is_rest]:
+        logger.warning(
+            "%d participant(s) have no rest run; their networks come from task runs, without labels.", len(without)
+        )
+    lag = settings.labelling.nominal_lag
+    notes = [f"{run.name}: {'; '.join(own)}." for run in study.runs if (own := run.list_notes(lag))]
+    n_shown = len(notes) if settings.execution.dry_run else MOST_NOTES_SHOWN
+    for count, note in enumerate(notes):
+        logger.log(logging.INFO if count < n_shown else logging.DEBUG, note)
+    if len(notes) > n_shown:
+        logger.info("The log and the reports have such notes on %d more runs.", len(notes) - n_shown)
+    written = {key for run in study.runs for row in run.rows for key in (row.label, f"{run.run.task}:{row.label}")}
+    unused = sorted(study.label_map.keys() - study.label_map.values() - written - {REST})
+    if settings.labelling.label_map and unused:
+        logger.warning("No selected event has these labels of --label-map: %s.", ", ".join(unused))
+    if call.at_group and (fault := find_fault(datasets)):
+        logger.warning("Accuracy is not related to participants.tsv: %s", fault)
+    for note in dict.fromkeys(note for target in call.targets for note in target.notes):
+        logger.warning(note)
+
+
+def announce_scores(name: str, record: Record) -> None:
+    logger.info("%s: %s", name, record["model_summary"])
+    for rival in list_rivals(record):
+        logger.warning("%s: %s", name, rival)
+    if record.get("spearman_r") is not None:
+        logger.info("%s: Spearman's r %.3f (p %.2g).", name, record["spearman_r"], record["permutation_p"])
+    elif record.get("accuracy") is not None:
+        others = ", ".join(
+            f"{key} {value:.3f}" for key, value in ({"chance": record["chance"]} | record["controls"]).items()
+        )
+        logger.info("%s: held-out accuracy %.3f (%s).", name, record["accuracy"], others)
+        if record["clock_is_near"]:
+            logger.warning(
+                "A clock that sees no brain data, only a run's order of blocks, gets %.3f, so this design cannot "
+                "separate brain from schedule.",
+                max(record["controls"]["clock"], record["orders"]["clock_by_order"]),
+            )
+    for limit in list_limits(record):
+        logger.warning("%s: %s", name, limit)
+
+
+def announce_work(call: Call) -> None:
+    """What a dry run says."""
+    study, decoding, last = call.study, call.settings.decoding, call.settings.execution.stop_after
+    announce_study(call)
+    steps = [f"the {call.features.basis_name} for {study.space_name}"]
+    if last != "template":
+        steps += [f"personal networks of {len(study.network_runs)} participant(s)"] if study.network_runs else []
+        steps += [f"signals of {call.features.kind} for {len(study.runs)} run(s)"]
+    if last is None:
+        announce_folds(draw_all_folds(call, {}))
+        work = "predictions of the trained" if decoding.model else "cross-validation and a final model of the"
+        for target in call.targets:
+            steps.append(f"task {target.task}: {work} {decoding.decoder} decoder, for {', '.join(target.outputs)}")
+        steps += ["reports"]
+    logger.info("No problem found. Unless it is already current, this would be computed:\n- %s", "\n- ".join(steps))
+
+
+def print_runs(study: Study, lag: float) -> None:
+    """To standard output, as a TSV, so that it can be saved or piped."""
+    rest = [run for own in study.network_runs.values() for run in own if run.run.is_rest]
+    if study.runs:
+        text = format_table(pd.DataFrame(_describe_run(run, lag) for run in study.runs + rest), float_format=None)
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+
+
+def _describe_run(checked: CheckedRun, lag: float) -> dict[str, object]:
+    run, counts = checked.run, checked.count_frames(lag)
+    events = [] if run.is_rest else [path.parent if len(run.events) > 1 else path for path in run.events]
+    return {
+        "run": run.name,
+        "image": run.bold[0].name,
+        "events": events[0].name if events else None,
+        "confounds": run.confounds and run.confounds.name,
+        "denoising": checked.denoise,
+        "tr": checked.timing.tr,
+        "start": checked.timing.start,
+        "frames": len(checked.usable),
+        "usable": checked.usable.sum(),
+        "frames_per_state": ", ".join(f"{state}: {count}" for state, count in counts.items()) or None,
+    }

@@ -1,1 +1,0 @@
-"""What each model tells apart, and who is held out from it."""

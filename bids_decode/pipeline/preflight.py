@@ -1,0 +1,152 @@
+"""Finding and checking a study before anything is computed or written. A dry run refuses all that a call would."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from bids_decode.errors import OutputError, UsageError, UserError
+from bids_decode.events import REST
+from bids_decode.features.base import check_fits
+from bids_decode.features.kinds import KINDS
+from bids_decode.files import check_file
+from bids_decode.inputs.datasets import find_datasets
+from bids_decode.inputs.events import LabelMap, read_label_map
+from bids_decode.inputs.pairing import Index
+from bids_decode.inputs.problems import Problems
+from bids_decode.inputs.selection import choose_participants
+from bids_decode.inputs.study import check_study
+from bids_decode.outputs import names
+from bids_decode.outputs.dataset import check_folders
+from bids_decode.outputs.model import StoredModel, open_model
+from bids_decode.outputs.store import Store
+from bids_decode.outputs.workspace import Workspace
+from bids_decode.pipeline.adoption import adopt_options, brings_basis, prefer
+from bids_decode.pipeline.analyses.identity import Identities
+from bids_decode.pipeline.analyses.planning import draw_folds
+from bids_decode.pipeline.call import Call
+from bids_decode.pipeline.console import print_runs
+from bids_decode.pipeline.preparation.basis import check_basis
+from bids_decode.pipeline.reports import check_paths_are_free
+from bids_decode.resources import choose_device
+from bids_decode.settings import Settings
+from bids_decode.settings.conflicts import find_feature_conflicts
+from bids_decode.targets.base import UntrainableError
+from bids_decode.targets.planning import plan_targets
+
+# The options that leave the files that all decoders share as they are.
+DECODERS_OWN_SECTIONS = ("sequence", "attention", "execution")
+DECODERS_OWN_OPTIONS = ("decoder", "variant", "folds", "fold", "group_column", "no_explanation", "participant_label")
+
+
+def check_everything(bids_dir: Path, output: Store, level: str, settings: Settings) -> Call:
+    """Raises one error that lists every fault."""
+    datasets, problems = find_datasets(bids_dir, settings.selection), Problems()
+    folder = settings.decoding.model or settings.decoding.fine_tune
+    source = open_model(folder) if folder else None
+    applied = source if settings.decoding.model else None
+    settings, index = adopt_options(settings, source), Index(datasets)
+    variant = settings.decoding.variant if _shapes_shared_files(settings) else None
+    store = Workspace(**vars(output), datasets=datasets, variant=variant)
+
+    participants = choose_participants(index, settings.selection.participant_label)
+    label_map, preference = _choose_label_map(settings, applied), prefer(settings, source)
+    study = check_study(index, participants, settings, label_map=label_map, preference=preference, problems=problems)
+    if source and brings_basis(settings):  # alone, as the other faults may only follow from this one
+        check_fits(source.basis, study, what=f"The model in {source.folder}")
+    if settings.execution.dry_run:
+        print_runs(study, settings.labelling.nominal_lag)
+
+    features = KINDS[settings.choose_features(study.format)](settings, store, study)
+    call = Call(
+        settings=settings,
+        store=store,
+        at_group=level == "group",
+        study=study,
+        features=features,
+        targets=[],
+        source=source,
+    )
+    if not problems.errors and (applied or call.at_group):
+        with problems.collect():
+            call = replace(call, targets=plan_targets(study, settings, applied.states if applied else None))
+    _check_options(call, problems)
+    if study.runs:
+        with problems.collect():
+            check_basis(call)
+    if call.targets and not settings.execution.stop_after:
+        call = _keep_trainable(call, problems)
+    problems.raise_any()
+    if source:
+        _check_source(call, source)
+    if call.is_whole:
+        check_paths_are_free(call)
+    return call
+
+
+def _shapes_shared_files(settings: Settings) -> bool:
+    changed = {name for name, section in settings.changed().items() if section not in DECODERS_OWN_SECTIONS}
+    return bool(changed - set(DECODERS_OWN_OPTIONS) or settings.attention.voxel_size)
+
+
+def _choose_label_map(settings: Settings, applied: StoredModel | None) -> LabelMap:
+    given = read_label_map(settings.labelling.label_map)
+    if applied is None:
+        return given
+    # Whatever the model knows as a state stays one, be it named like rest or like a response.
+    known = {state.rpartition(":")[2] if applied.options["across_tasks"] else state for state in applied.states or ()}
+    return {state: state for state in known - {REST}} | (given or applied.label_map)
+
+
+def _check_options(call: Call, problems: Problems) -> None:
+    settings, options = call.settings, call.settings.features
+    with problems.collect():
+        check_folders(call.store, call.store.datasets)
+    problems.errors += map(
+        UsageError, find_feature_conflicts(settings.as_options(), settings.changed(), call.study.format)
+    )
+    named = [Path(value) for value in (options.atlas, options.mask) if value and Path(value).suffix]
+    for path in filter(None, [options.template, *options.mesh, *named]):
+        with problems.collect():
+            check_file(path)
+            _check_is_no_result(path.resolve(), call.store.root)
+    with problems.collect():
+        if settings.execution.device not in (None, "cpu"):
+            choose_device(settings.execution)
+
+
+def _check_is_no_result(path: Path, root: Path) -> None:
+    """A template stays as it is when it is named. Any other result could be replaced by the call that reads it."""
+    is_among_results = any(path.is_relative_to(folder) for folder in [root / "group", *root.glob("sub-*")])
+    if is_among_results and names.sidecar_of(path).is_file():
+        raise OutputError(f"{path} is a result that this call may replace. Copy it out of {root}, and name the copy.")
+
+
+def _keep_trainable(call: Call, problems: Problems) -> Call:
+    """A task that cannot be trained is a fault if it was asked for or is the last; otherwise it is left out."""
+    # Without signatures the folds are provisional. Checksums are not stored while the folders may be wrong.
+    store = replace(call.store, is_read_only=call.store.is_read_only or bool(problems.errors))
+    identities, faults = Identities(store, call.study, call.source, call.settings.decoding.group_column, {}), {}
+    for target in call.targets:
+        try:
+            draw_folds(call, identities, target)
+        except UntrainableError as error:
+            faults[target.task] = error
+        except UserError as error:
+            problems.errors.append(error)
+    if len(faults) == len(call.targets) or call.settings.selection.task:
+        problems.errors += faults.values()
+    left_out = call.study.left_out | {f"task-{task}": str(error).removesuffix(".") for task, error in faults.items()}
+    targets = [target for target in call.targets if target.task not in faults]
+    return replace(call, study=replace(call.study, left_out=left_out), targets=targets)
+
+
+def _check_source(call: Call, source: StoredModel) -> None:
+    from bids_decode.decoders.base import model_class
+    from bids_decode.decoders.plan import Plan
+
+    model, config = model_class(source.options["decoder"]), source.record()["config"]
+    for target in call.targets:
+        if call.settings.decoding.fine_tune:
+            model.check_start(config, Plan.of(call.settings, target.states, device="cpu"))
+            continue
+        for tr in {run.timing.tr for run in target.runs}:
+            model.check_tr(config, tr)

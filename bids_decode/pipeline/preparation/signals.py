@@ -1,0 +1,152 @@
+"""The signals stage: one pass over each task run gives what the decoder reads, and its activation maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bids_decode.events import REST
+from bids_decode.features.reading import read_run
+from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.outputs.basis import Basis
+from bids_decode.outputs.fingerprints import fingerprint
+from bids_decode.outputs.maps import add_maps
+from bids_decode.outputs.workspace import Slot, Workspace
+from bids_decode.samples import Frames
+from bids_decode.settings import Settings
+from bids_decode.settings.study import DEFAULT_LAG
+from bids_decode.signals.activation import design_contrasts
+from bids_decode.signals.chain import Chain
+from bids_decode.signals.extraction import Extraction
+from bids_decode.signals.signature import make_signature
+from bids_decode.spaces.volume import VolumeSpace
+
+REVISION, SIGNATURE_REVISION = 4, 1
+
+
+@dataclass(frozen=True)
+class CachedFrames:
+    """Mapped only while it is read, so that a cohort holds neither memory nor open files."""
+
+    path: Path
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.load(self.path, mmap_mode="r").shape
+
+    def __getitem__(self, frames: Any) -> np.ndarray:
+        return np.array(np.load(self.path, mmap_mode="r")[frames])
+
+
+@dataclass(frozen=True)
+class Signals:
+    """A task run and where its results are. There is no `activation` until one is asked for, at a `lag`."""
+
+    store: Workspace
+    basis: Basis
+    run: CheckedRun
+    slot: Slot
+    activation: Slot | None = None
+    lag: float = DEFAULT_LAG
+
+    @property
+    def is_current(self) -> bool:
+        return all(map(self.store.is_current, filter(None, [self.slot, self.activation])))
+
+    def with_activation(self, lag: float) -> Self:
+        run, basis = self.run, self.basis
+        if not run.labels - {REST}:
+            return self
+        entities = run.run.entities | {key: run.run.space[key] for key in run.run.space.keys() & {"space"}}
+        where = fingerprint(basis.space.describe(), basis.coverage(run.run.task))
+        inputs = REVISION, where, self.store.digest(run), run.events, lag
+        slot = self.store.shared_slot(entities | {"desc": "activation"}, "statmap.json", *inputs)
+        return replace(self, activation=slot, lag=lag)
+
+    def load(self) -> Frames:
+        self.slot.read()
+        if self.basis.is_cached:
+            return CachedFrames(self.slot.path.with_suffix(".npy"))
+        return pd.read_csv(self.slot.path.with_suffix(".tsv"), sep="\t", dtype=np.float32).fillna(0).to_numpy()
+
+    def sign(self) -> str:
+        """The run's signature, kept in the work folder so that a second call loads no signals."""
+        store = self.store
+        slot = store.slot(store.work / "signatures" / self.slot.path.name, SIGNATURE_REVISION, self.slot.fingerprint)
+        if record := store.current(*slot):
+            return record["Signature"]
+        with store.writing(*slot, []) as draft:
+            draft.record["Signature"] = make_signature(self.load(), self.run.usable, self.run.timing.tr)
+        return draft.record["Signature"]
+
+    def extract(self, chain: Chain) -> None:
+        """Write whichever of the signals and the activation maps are not current."""
+        store, run = self.store, self.run
+        if self.activation is None or store.is_current(self.activation):
+            found = read_run(chain, run)
+        else:
+            contrasts = design_contrasts(
+                run.events or (),
+                sorted(run.labels - {REST}),
+                tr=run.timing.tr,
+                start=run.timing.start,
+                # Where states are not lagged, the onsets already allow for the response's delay.
+                shift=self.lag - DEFAULT_LAG,
+                usable=run.usable,
+                regressors=run.confounds.regressors,
+            )
+            found = read_run(chain, run, contrasts.rows)
+            with store.writing(*self.activation, store.sources(run, events=True)) as draft:
+                draft.record["Description"] = "GLM amplitude of each state, in SDs of the signal."
+                draft.record |= {"LabelMap": contrasts.states, "Baseline": contrasts.baseline, "Lag": self.lag}
+                add_maps(draft, self.activation.path, self.basis.space, found.activation, contrasts.states)
+        if not store.is_current(self.slot):
+            self._write(found, chain.grid)
+
+    def _write(self, found: Extraction, grid: VolumeSpace | None) -> None:
+        store, run, path, values = self.store, self.run, self.slot.path, found.signals
+        with store.writing(*self.slot, [*store.sources(run), store.uri(self.basis.path)]) as draft:
+            draft.record |= {
+                "RepetitionTime": run.timing.tr,
+                "StartTime": run.timing.start,
+                "Denoising": run.denoise,
+                "TemplateHash": self.basis.hash,
+                "NumberOfFlatFeatures": (~values.any(axis=0)).sum(),
+                "NumberOfMissingLocations": found.n_dead,
+            }
+            if self.basis.is_cached:
+                draft.add_bare(path.with_suffix(".npy"), lambda file: _write_cache(file, values, grid))
+            else:
+                table = pd.DataFrame(np.where(run.usable[:, None], values, np.nan), columns=self.basis.features)
+                draft.add_table(path.with_suffix(".tsv"), table)
+
+
+def locate_signals(
+    store: Workspace, basis: Basis, runs: Sequence[CheckedRun], networks: Slot | None, settings: Settings
+) -> list[Signals]:
+    """For one participant's task runs. Activation comes in the same pass, if its lag is known by then."""
+    decoding, labelling, located = settings.decoding, settings.labelling, []
+    named = {"seg": basis.label} | ({"desc": "causal"} if decoding.causal else {})
+    folder = store.work / "frames" if basis.is_cached else None
+    # Each unaligned brain is cropped by its own masks.
+    masks = [run.run.mask and store.checksum(run.run.mask) for run in runs] if basis.is_per_person else None
+    is_explained = not (settings.decoder.reads_volumes or decoding.no_explanation or labelling.lag == "auto")
+    for run in runs:
+        inputs = REVISION, basis.hash, networks and networks.fingerprint, masks, store.digest(run), decoding.causal
+        slot = store.shared_slot(run.run.entities | named, "timeseries.json", *inputs, folder=folder)
+        signals = Signals(store, basis, run, slot)
+        located.append(signals.with_activation(labelling.nominal_lag) if is_explained else signals)
+    return located
+
+
+def _write_cache(file: IO[bytes], values: np.ndarray, grid: VolumeSpace | None) -> None:
+    if grid is None:
+        np.save(file, values)
+        return
+    header = {"descr": "<f2", "fortran_order": False, "shape": (len(values), *map(int, grid.mask.shape))}
+    np.lib.format.write_array_header_1_0(file, header)
+    for frame in values:
+        file.write(grid.unmask(frame.astype("<f2")).data)

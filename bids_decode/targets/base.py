@@ -1,0 +1,89 @@
+"""What every kind of target can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_decode.errors import DataError, NothingMatchedError
+from bids_decode.evaluation.scoring import Outcome, Tables
+from bids_decode.evaluation.splits import Split
+from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.samples import Frames, Samples
+
+
+class UntrainableError(DataError):
+    """A task has too little to train and score a decoder, though its files are sound."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOut:
+    """What a target is scored from.
+
+    outcomes : by run name, also of runs that are held out only to compare the `scored` ones with
+    splits : those that a control is cross-validated on
+    read : a run's samples at a lag
+    """
+
+    outcomes: dict[str, Outcome]
+    scored: list[Outcome]
+    splits: list[Split]
+    units: dict[str, str]
+    read: Callable[[CheckedRun, float], Samples]
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target(ABC):
+    """The runs of one task, and what is to be told from them.
+
+    trained, tested : names of the runs that train a model, and of those that are predicted
+    states : the columns of the probabilities; None where a number is predicted
+    lag : in seconds. If `chooses_lag`, it only stands in until each fold has chosen its own
+    """
+
+    task: str
+    runs: list[CheckedRun]
+    trained: set[str]
+    tested: set[str]
+    lag: float
+    chooses_lag: bool = False
+    states: list[str] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def tested_runs(self) -> list[CheckedRun]:
+        return [run for run in self.runs if run.name in self.tested]
+
+    @property
+    @abstractmethod
+    def outputs(self) -> list[str]:
+        """A name for each output of the decoder."""
+
+    @abstractmethod
+    def describe_truth(self, run: CheckedRun) -> Any:
+        """What the run is trained on and scored against, for fingerprints."""
+
+    @abstractmethod
+    def label(self, run: CheckedRun, values: Frames, *, unit: str, lag: float) -> Samples: ...
+
+    @abstractmethod
+    def tabulate(self, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray) -> tuple[pd.DataFrame, float | None]:
+        """The rows of a run's predictions, and its accuracy."""
+
+    @abstractmethod
+    def score(self, held_out: HeldOut) -> tuple[dict[str, Any], Tables]: ...
+
+    def check_trainable(self) -> None:
+        if not self.tested or not self.trained:
+            raise NothingMatchedError(
+                f"--test-filter-file leaves task-{self.task} {len(self.trained)} run(s) to train on and "
+                f"{len(self.tested)} to test on. Runs that are tested are never trained on."
+            )
+
+    def list_gaps(self, splits: Sequence[Split]) -> list[str]:
+        """A note on whatever some fold cannot learn."""
+        return []

@@ -1,0 +1,131 @@
+"""The state that a person is in at each frame. Rest is one of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_decode.evaluation import metrics
+from bids_decode.evaluation.lag import find_better_lag
+from bids_decode.evaluation.motion import describe_motion, fit_motion
+from bids_decode.evaluation.scoring import Tables, pool, score_states
+from bids_decode.evaluation.splits import Split, cross_validate
+from bids_decode.events import REST
+from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.limits import MAX_STATES
+from bids_decode.outputs.fingerprints import fingerprint
+from bids_decode.samples import UNSCORED, Frames, Samples
+from bids_decode.targets.base import HeldOut, Target, UntrainableError
+
+# Enough to show a wrong lag, at a cost that does not grow with the study.
+MOST_LAG_RUNS, MOST_LAG_FEATURES = 40, 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class States(Target):
+    states: list[str]
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.states
+
+    def describe_truth(self, run: CheckedRun) -> Any:
+        return run.events, self.chooses_lag or self.lag
+
+    def label(self, run: CheckedRun, values: Frames, *, unit: str, lag: float) -> Samples:
+        labels = run.label_frames(self.states, lag)
+        return Samples(values, labels, run.usable, run.timing.tr, unit, order=self._name_order(run))
+
+    def _name_order(self, run: CheckedRun) -> str:
+        """The same for runs whose states follow one another in the same order."""
+        states = set(self.states) - {REST}
+        labels = (event.label for event in run.events or () if event.label in states)
+        return fingerprint([label for label, _ in groupby(labels)])
+
+    def _find_states(self, names: Iterable[str]) -> set[str]:
+        """Those that have a usable frame in these runs."""
+        wanted = set(names)
+        return {state for run in self.runs if run.name in wanted for state in run.count_frames(self.lag)}
+
+    def check_trainable(self) -> None:
+        super().check_trainable()
+        source, trained = self.runs[0].run.events[0], self._find_states(self.trained)
+        if len(trained) < 2:
+            raise UntrainableError(
+                f"Task {self.task} has only the state {', '.join(trained) or 'unknown'} in its frames (see {source}), "
+                "so there is nothing to tell apart. Choose another --label-column, or other tasks with --task."
+            )
+        if len(self.states) > MAX_STATES:
+            raise UntrainableError(
+                f"Task {self.task} has {len(self.states)} states (see {source}); the limit is {MAX_STATES}. "
+                "Choose another --label-column, or merge labels with --label-map."
+            )
+        if not (tested := self._find_states(self.tested) - {REST}) & trained:
+            raise UntrainableError(
+                f"The tested runs of task {self.task} have {', '.join(sorted(tested)) or 'only rest'}, which no "
+                f"training run has; those have {', '.join(sorted(trained))}. Match the labels with --label-map."
+            )
+
+    def list_gaps(self, splits: Sequence[Split]) -> list[str]:
+        trained = {split.fold: self._find_states(split.train) for split in splits if split.test}
+        lacking = {state: [fold for fold, own in trained.items() if state not in own] for state in self.states}
+        return [
+            f"{state} is missing from the training runs of "
+            f"{'every fold' if len(folds) == len(trained) else f'fold {folds[0]}'}, "
+            "so its frames there count as errors."
+            for state, folds in lacking.items()
+            if folds
+        ]
+
+    def tabulate(self, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray) -> tuple[pd.DataFrame, float | None]:
+        table = tabulate_classes(self.states, outputs, labels)
+        table.insert(0, "onset", run.onsets.round(6))
+        return table, metrics.accuracy(metrics.count_confusion(labels, outputs.argmax(axis=1), len(self.states)))
+
+    def score(self, held_out: HeldOut) -> tuple[dict[str, Any], Tables]:
+        motion = self._decode_motion(held_out)
+        scores, tables = score_states(
+            [replace(own, motion=motion.get(own.run)) for own in held_out.scored], self.states
+        )
+        others = [own for name, own in held_out.outcomes.items() if name not in self.tested and own.linear is not None]
+        if others:
+            scores["accuracy_on_other_runs"] = metrics.accuracy(pool(others))
+        scores["orders"]["n_orders"] = len({self._name_order(run) for run in self.runs if run.events})
+        return scores | {"better_lag": self._check_lag(held_out)}, tables
+
+    def _decode_motion(self, held_out: HeldOut) -> dict[str, np.ndarray]:
+        """Each run's confusion counts, if anything is known of its motion and something can be held out."""
+        if all(run.mean_displacement is None and np.trim_zeros(run.usable).all() for run in self.runs):
+            return {}
+        runs = {}
+        for run in self.runs:
+            lag, confounds = held_out.outcomes.get(run.name, held_out.scored[0]).lag, run.confounds
+            values = describe_motion(confounds.motion, confounds.displacement, run.usable, tr=run.timing.tr, lag=lag)
+            runs[run.name] = self.label(run, values, unit=held_out.units[run.name], lag=lag)
+        splits = [replace(s, train=[name for name in s.train if runs[name].scored.any()]) for s in held_out.splits]
+        if not all(split.train for split in splits):
+            return {}
+        return cross_validate(runs, splits, partial(fit_motion, n_states=len(self.states), seed=held_out.seed))
+
+    def _check_lag(self, held_out: HeldOut) -> float | None:
+        """A lag that fits clearly better. It is only reported: choosing by it would tune on the test runs."""
+        lag = float(np.median(list({own.fold: own.lag for own in held_out.outcomes.values()}.values())))
+        runs = [run for run in self.runs if run.events]
+        runs = [runs[index] for index in np.sort(np.random.default_rng(0).permutation(len(runs))[:MOST_LAG_RUNS])]
+        narrowed = []
+        for samples in (held_out.read(run, lag) for run in runs):
+            values, usable = samples.values[:].reshape(len(samples.usable), -1), samples.usable
+            values = values[:, :: -(-values.shape[1] // MOST_LAG_FEATURES)].astype(np.float32)
+            values = (values - values[usable].mean(axis=0)) * usable[:, None]  # the paper's clips are not centred
+            narrowed.append(replace(samples, values=values))
+        return find_better_lag(narrowed, lambda lag: [run.label_frames(self.states, lag) for run in runs], lag)
+
+
+def tabulate_classes(states: Sequence[str], probabilities: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
+    truth = [None if label == UNSCORED else states[label] for label in labels]
+    table = pd.DataFrame({"state": truth, "predicted": [states[index] for index in probabilities.argmax(axis=1)]})
+    return table.join(pd.DataFrame(probabilities, columns=[f"p_{state}" for state in states]))
