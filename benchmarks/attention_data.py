@@ -77,7 +77,7 @@ def simulate(
         own = effect * patterns * rng.uniform(0.7, 1.3, patterns.shape)
         for _ in range(n_runs):
             events = brain.draw_blocks(len(tasks), seconds, np.random.default_rng(0) if one_schedule else rng)
-            activity = brain.evoke(events, own, n_frames, tr, peak=rng.uniform(5.5, 6.5))
+            activity = brain.evoke(events, own, n_frames, tr, delay=rng.uniform(-0.5, 0.5))
             activity += brain.draw_spontaneous(n_frames, N_NETWORKS, tr, rng)
             change = activity @ maps + rng.standard_normal((n_frames, len(coordinates)), np.float32)
             labels, times = np.full(n_frames, REST), (np.arange(n_frames) - round(6 / tr)) * tr

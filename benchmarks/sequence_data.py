@@ -69,7 +69,7 @@ def simulate(
         for _ in range(n_runs):
             order = np.random.default_rng(seed) if one_schedule else rng
             events = brain.draw_blocks(n_tasks, seconds, order, block=block, gap=gap)
-            values = 100 + brain.evoke(events, own, n_frames, tr, peak=rng.uniform(5.5, 6.5))
+            values = 100 + brain.evoke(events, own, n_frames, tr, delay=rng.uniform(-0.5, 0.5))
             values += 0.6 * brain.draw_spontaneous(n_frames, n_features, tr, rng) @ mixing
             values += np.outer(np.linspace(-1, 1, n_frames), rng.normal(size=n_features))
             values += 0.7 * rng.normal(size=values.shape)

@@ -1,6 +1,5 @@
 """The general linear model behind the activation maps."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from bids_decode.events import REST, Event, label_frames
 from bids_decode.signals.cleaning import list_drifts
 
 OVERSAMPLING = 8
+SUBSTEPS = 50  # nilearn's responses start one of their own steps late, so they are asked for on a finer grid
 MEAN_OF_STATES = "mean of the states"
 # How many times noisier than the differences between states their shared level may be.
 NOISIEST_BASELINE = 4
@@ -24,12 +24,17 @@ class Contrasts:
     baseline: str
 
 
-def convolve_haemodynamics(neural: np.ndarray, step: float, *, peak: float = 6.0) -> np.ndarray:
-    """BOLD from (n_samples, n_series) activity sampled every `step` seconds; a long block plateaus at 1."""
-    times = np.arange(0, 32, step)
-    rise, undershoot = (times ** (a - 1) * np.exp(-times) / math.gamma(a) for a in (peak, peak + 10))
-    response = rise - undershoot / 6
-    return np.apply_along_axis(np.convolve, 0, neural, response / response.sum())[: len(neural)]
+def sample_response(step: float) -> np.ndarray:
+    """SPM's haemodynamic response to an impulse, every `step` seconds from 0. It sums to 1."""
+    from nilearn.glm.first_level import spm_hrf  # slow to import
+
+    response = spm_hrf(step, SUBSTEPS)[::SUBSTEPS]
+    return response / response.sum()
+
+
+def convolve_haemodynamics(neural: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """BOLD from (n_samples, n_series) activity and an impulse response on the same steps."""
+    return np.apply_along_axis(np.convolve, 0, neural, response)[: len(neural)]
 
 
 def design_contrasts(
@@ -48,7 +53,8 @@ def design_contrasts(
     """
     n_frames, step = len(usable), tr / OVERSAMPLING
     labels = label_frames(events, states, n_frames=n_frames * OVERSAMPLING, tr=step, start=start, lag=shift)
-    responses = convolve_haemodynamics(labels[:, None] == np.arange(len(states)), step)[::OVERSAMPLING]
+    boxcars = labels[:, None] == np.arange(len(states))
+    responses = convolve_haemodynamics(boxcars, sample_response(step))[::OVERSAMPLING]
     design = np.hstack([responses, regressors, list_drifts(n_frames, tr), np.ones((n_frames, 1))])
     occurs = responses[usable].any(axis=0)[:, None]
     rows = np.linalg.pinv(design * usable[:, None])[: len(states)] * occurs

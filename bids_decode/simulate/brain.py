@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial import KDTree, distance
 
-from bids_decode.signals.activation import OVERSAMPLING, convolve_haemodynamics
+from bids_decode.signals.activation import OVERSAMPLING, SUBSTEPS, convolve_haemodynamics, sample_response
 
 
 def make_mask(shape: Sequence[int]) -> np.ndarray:
@@ -52,7 +52,9 @@ def _spread_out(coordinates: np.ndarray, n_points: int, rng: np.random.Generator
 def draw_spontaneous(n_frames: int, n_networks: int, tr: float, rng: np.random.Generator) -> np.ndarray:
     """(n_frames, n_networks) resting fluctuations of unit variance."""
     n_settling = round(32 / tr)
-    bold = convolve_haemodynamics(rng.normal(size=(n_settling + n_frames, n_networks)), tr)[n_settling:]
+    bold = convolve_haemodynamics(rng.normal(size=(n_settling + n_frames, n_networks)), sample_response(tr))[
+        n_settling:
+    ]
     return (bold / bold.std(axis=0)).astype(np.float32)
 
 
@@ -71,11 +73,17 @@ def draw_blocks(
 
 
 def evoke(
-    events: Sequence[tuple[float, float, int]], patterns: np.ndarray, n_frames: int, tr: float, *, peak: float = 6.0
+    events: Sequence[tuple[float, float, int]], patterns: np.ndarray, n_frames: int, tr: float, *, delay: float = 0.0
 ) -> np.ndarray:
-    """(n_frames, n_networks) BOLD response to events, given (n_states, n_networks) patterns of activation."""
+    """(n_frames, n_networks) BOLD response to events, given (n_states, n_networks) patterns of activation.
+
+    The response is Glover's, `delay` seconds late, so that no analysis gains from assuming the true shape.
+    """
+    from nilearn.glm.first_level import glover_hrf  # slow to import
+
     step = tr / OVERSAMPLING
     neural = np.zeros((n_frames * OVERSAMPLING, patterns.shape[1]))
     for onset, duration, state in events:
         neural[round(onset / step) : round((onset + duration) / step)] += patterns[state]
-    return convolve_haemodynamics(neural, step, peak=peak)[::OVERSAMPLING].astype(np.float32)
+    response = glover_hrf(step, SUBSTEPS, onset=delay)[::SUBSTEPS]
+    return convolve_haemodynamics(neural, response / response.sum())[::OVERSAMPLING].astype(np.float32)

@@ -16,9 +16,9 @@ from bids_decode.inputs.confounds import HEAD_RADIUS, MOTION
 from bids_decode.simulate import brain
 from bids_decode.spaces.volume import VolumeSpace
 
-SPACE = "MNI152NLin2009cAsym"
 PIPELINE = "bids_decode simulator"
 BASELINE = 1000.0
+LONGEST_DELAY = 0.5  # seconds by which a person's blood response may be early or late
 # The box around the MNI brain, in mm.
 EXTENT, CENTRE = np.array([144, 180, 144]), np.array([0, -18, 10])
 
@@ -46,7 +46,7 @@ class Design:
     noise: float = 1.0
     variation: float = 0.5
     shared_order: bool = False
-    space: str = SPACE
+    space: str = "MNI152NLin2009cAsym"
     seed: int = 0
 
     @property
@@ -63,10 +63,8 @@ class Design:
 
     def plant(self, participant: int | None = None) -> np.ndarray:
         """(n_networks, n_locations) true maps on `grid`, of a participant (from 1) or of the population."""
-        positions = affines.apply_affine(self.grid.affine, np.argwhere(self.grid.mask))
-        return brain.plant_maps(
-            positions, self.n_networks, seed=self.seed, person=participant, variation=self.variation
-        )
+        points = affines.apply_affine(self.grid.affine, np.argwhere(self.grid.mask))
+        return brain.plant_maps(points, self.n_networks, seed=self.seed, person=participant, variation=self.variation)
 
 
 def simulate_study(root: Path, design: Design | None = None) -> Path:
@@ -91,25 +89,21 @@ def simulate_study(root: Path, design: Design | None = None) -> Path:
 
 def _simulate_participant(root: Path, design: Design, participant: int, label: str, engagement: float) -> None:
     rng, maps = np.random.default_rng([design.seed, participant, 2]), design.plant(participant)
-    peak, first_state = rng.uniform(5.5, 6.5), 0
+    delay, first_state = rng.uniform(-LONGEST_DELAY, LONGEST_DELAY), 0
     if design.n_rest_frames:
         activity = brain.draw_spontaneous(design.n_rest_frames, design.n_networks, design.tr, rng)
         _write_run(root, design, f"{label}_task-rest", activity, maps, rng)
+    n_frames, tr = design.n_frames, design.tr
     for task, states in design.tasks.items():
         for run in range(1, design.n_runs + 1):
             name = f"{label}_task-{task}_run-{run}"
             schedule = np.random.default_rng([design.seed, first_state]) if design.shared_order else rng
-            blocks = brain.draw_blocks(
-                len(states), design.n_frames * design.tr, schedule, block=design.block, gap=design.gap
-            )
-            events = pd.DataFrame(
-                [(*block[:2], states[block[2]]) for block in blocks], columns=["onset", "duration", "trial_type"]
-            )
+            blocks = brain.draw_blocks(len(states), n_frames * tr, schedule, block=design.block, gap=design.gap)
+            events = pd.DataFrame(blocks, columns=["onset", "duration", "trial_type"])
+            events["trial_type"] = [states[index] for index in events["trial_type"]]
             _write_table(root / label / "func" / f"{name}_events.tsv", events)
-            activity = brain.draw_spontaneous(design.n_frames, design.n_networks, design.tr, rng)
-            activity += engagement * brain.evoke(
-                blocks, design.patterns[first_state:], design.n_frames, design.tr, peak=peak
-            )
+            activity = brain.draw_spontaneous(n_frames, design.n_networks, tr, rng)
+            activity += engagement * brain.evoke(blocks, design.patterns[first_state:], n_frames, tr, delay=delay)
             _write_run(root, design, name, activity, maps, rng)
         first_state += len(states)
 
@@ -135,9 +129,8 @@ def _write_run(
 
 def _draw_confounds(n_frames: int, rng: np.random.Generator) -> pd.DataFrame:
     """A head that wanders, with a jerk now and then."""
-    steps = rng.normal(0, 0.02 * rng.uniform(0.5, 1.5), (n_frames, 6)) * np.where(
-        rng.random((n_frames, 1)) < 0.005, 12, 1
-    )
+    steps = rng.normal(0, 0.02 * rng.uniform(0.5, 1.5), (n_frames, 6))
+    steps[rng.random(n_frames) < 0.005] *= 12
     table = pd.DataFrame(steps.cumsum(axis=0) / np.repeat([1, HEAD_RADIUS], 3), columns=MOTION)
     table["framewise_displacement"] = [np.nan, *np.abs(steps[1:]).sum(axis=1)]
     for name in ("global_signal", "white_matter", "csf"):
