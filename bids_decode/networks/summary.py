@@ -5,19 +5,22 @@ through X'X = T m m' + Z'Z, and so through the mean m and the leading principal 
 """
 
 import math
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
 from bids_decode.errors import DataError
 from bids_decode.networks.maps import Person
-from bids_decode.networks.turns import taking_turn
 from bids_decode.stash import Stash, Tensors, copy_to_cpu
 
 BLOCK = 600  # frames folded in at a time; the cost of a fold grows with its square
 N_PROBES = 30_000  # locations that are enough to find the leading time courses
 MIN_FRAMES = 10
+_GPU = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,11 @@ class Summary:
     @property
     def covered(self) -> np.ndarray:
         return (self.counts > 0).numpy()
+
+
+def taking_turn(device: str) -> AbstractContextManager[Any]:
+    """Many threads read people, and one at a time has its tensors on the GPU, whose memory may hold no more."""
+    return nullcontext() if device == "cpu" else _GPU
 
 
 def pack(summary: Summary) -> Tensors:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from joblib import Parallel, delayed
 from scipy import sparse
-from tqdm import tqdm
+from tqdm import trange
 
 from bids_decode.errors import DataError
 from bids_decode.networks.dimension import Dimension, estimate_dimension
@@ -89,14 +89,9 @@ def choose_template_rank(options: NetworkOptions) -> int:
 
 def _map_people(work: Callable[[int], T], n_people: int, n_jobs: int, title: str) -> Iterator[T]:
     """In threads, which inflating and matrix products leave free to run, and a batch at a time to bound memory."""
-    with (
-        Parallel(n_jobs, backend="threading") as parallel,
-        tqdm(desc=title, total=n_people, disable=None, leave=False) as bar,
-    ):
-        for start in range(0, n_people, n_jobs):
-            batch = range(start, min(start + n_jobs, n_people))
-            yield from parallel(delayed(work)(index) for index in batch)
-            bar.update(len(batch))
+    for start in trange(0, n_people, n_jobs, desc=title, unit="batch", disable=None, leave=False):
+        batch = range(start, min(start + n_jobs, n_people))
+        yield from Parallel(n_jobs, backend="threading")(delayed(work)(index) for index in batch)
 
 
 def _estimate_in_passing(

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
+from matplotlib.figure import Figure
 
 from bids_decode.report import drawing
-from bids_decode.report.colours import ACCENT, BRIGHT, FAINT, INK, MUTED, colour_states
-from bids_decode.report.drawing import LINE, MOST_VECTOR_POINTS, WIDTH, Chart
+from bids_decode.report.drawing import ACCENT, BRIGHT, FAINT, INK, MUTED, WIDTH, Chart, colour_states
 from bids_decode.report.results import Result
 from bids_decode.report.wording import capital, number, p_value, percent, shorten, shorten_all
 
@@ -22,19 +21,6 @@ CONTROLS = {
 MOST_NAMED = 40
 
 
-def scatter_row(axes: Axes, row: int, values: np.ndarray, colour: str) -> None:
-    """Dots spread about a row, in a fixed pattern."""
-    offsets = (np.arange(len(values)) * 0.618 + 0.5) % 1 - 0.5
-    many = len(values) > MOST_VECTOR_POINTS
-    style: dict[str, Any] = {
-        "s": 5 if many else 14,
-        "alpha": 0.3 if many else 0.55,
-        "linewidths": 0,
-        "rasterized": many,
-    }
-    axes.scatter(values, row + 0.55 * offsets, color=colour, **style)
-
-
 def _mark_score(axes: Axes, row: int, value: float | None, interval: Sequence[float] | None = None) -> None:
     if value is not None:
         axes.plot([value, value], [row - 0.34, row + 0.34], color=INK, linewidth=1.8)
@@ -43,31 +29,37 @@ def _mark_score(axes: Axes, row: int, value: float | None, interval: Sequence[fl
     axes.text(1.01, row, percent(value), transform=axes.get_yaxis_transform(), va="center")
 
 
-def _mark_chance(axes: Axes, chance: float) -> None:
+def _compare_scores(rows: Sequence[tuple[str, Any, float | None, Any]], chance: float, row_height: float) -> Figure:
+    """Each row has a label, each person's accuracy, the pooled one and its interval. The first row stands out."""
+    figure, axes = drawing.make_rows([label for label, *_ in rows], row_height, right=0.8)
+    for row, (_, values, pooled, interval) in enumerate(rows):
+        drawing.scatter_row(axes, row, values, MUTED if row else BRIGHT)
+        _mark_score(axes, row, pooled, interval)
     axes.axvline(chance, color=MUTED, linestyle=(0, (3, 3)), linewidth=0.9)
-    text = f"chance {percent(chance)}"
-    axes.text(chance, 1.02, text, transform=axes.get_xaxis_transform(), ha="center", color=MUTED)
+    axes.text(chance, 1.02, f"chance {percent(chance)}", transform=axes.get_xaxis_transform(), ha="center", c=MUTED)
+    drawing.scale_accuracy(axes, "x", "Accuracy on held-out frames")
+    return figure
+
+
+def _list_scores(result: Result) -> tuple[str, Any, float | None, Any]:
+    each = result.table(f"{result.unit}s")["accuracy"]
+    return capital(result.decoder), each, result.metrics["accuracy"], result.metrics["accuracy_interval"]
 
 
 def draw_controls(result: Result) -> Chart:
-    metrics, name = result.metrics, f"{result.unit}s"
-    controls = {name: label for name, label in CONTROLS.items() if name in metrics["controls"]}
-    table, labels = result.table(name), [capital(result.decoder), *controls.values()]
-    figure, (axes,) = drawing.make_grid(height=0.45 * len(labels), left=drawing.measure(labels) + 0.25, right=0.8)
-    scatter_row(axes, 0, table["accuracy"], BRIGHT)
-    _mark_score(axes, 0, metrics["accuracy"], metrics["accuracy_interval"])
-    for row, control in enumerate(controls, 1):
-        scatter_row(axes, row, table[control], MUTED)
-        _mark_score(axes, row, metrics["controls"][control])
-    _mark_chance(axes, metrics["chance"])
-    drawing.name_rows(axes, labels)
-    drawing.scale_accuracy(axes, "x", "Accuracy on held-out frames")
-    return Chart(figure, [*result.files(name), result.path])
+    table, scores = result.table(f"{result.unit}s"), result.metrics["controls"]
+    controls = [(label, table[name], scores[name], None) for name, label in CONTROLS.items() if name in scores]
+    figure = _compare_scores([_list_scores(result), *controls], result.metrics["chance"], row_height=0.45)
+    return Chart(figure, [*result.files(f"{result.unit}s"), result.path])
+
+
+def draw_decoders(results: Sequence[Result]) -> Chart:
+    figure = _compare_scores(list(map(_list_scores, results)), results[0].metrics["chance"], row_height=0.4)
+    return Chart(figure, [file for result in results for file in (*result.files(f"{result.unit}s"), result.path)])
 
 
 def draw_people(result: Result) -> Chart:
-    name = f"{result.unit}s"
-    table = result.table(name).sort_values("accuracy", kind="stable")
+    table = result.table(f"{result.unit}s").sort_values("accuracy", kind="stable")
     names = table["participant_id"] if result.unit == "participant" else table["run"].str.partition("_")[2]
     labels = shorten_all(names.str.replace(f"task-{result.metrics['task']}_", "")) if len(table) <= MOST_NAMED else []
     figure, (axes,) = drawing.make_grid(height=2, top=0.15, bottom=max(drawing.measure(labels), 0.35) + 0.55)
@@ -85,22 +77,20 @@ def draw_people(result: Result) -> Chart:
         drawing.name_columns(axes, labels)
         axes.set_xlim(-0.7, len(labels) - 0.3)
     else:
-        axes.set_xlabel(f"{capital(name)}, from the lowest accuracy to the highest")
+        axes.set_xlabel(f"{capital(result.unit)}s, from the lowest accuracy to the highest")
     drawing.scale_accuracy(axes, "y")
     drawing.add_legend(figure, handles, [label for label, *_ in series.values()])
-    return Chart(figure, result.files(name))
+    return Chart(figure, result.files(f"{result.unit}s"))
 
 
 def draw_states(result: Result) -> Chart:
-    name, labels = f"{result.unit}s", shorten_all(result.states)
-    table, height = result.table(name), 0.3 * len(labels)
-    figure, (axes,) = drawing.make_grid(height=height, left=drawing.measure(labels) + 0.25, right=0.8, top=0.1)
+    table = result.table(f"{result.unit}s")
+    figure, axes = drawing.make_rows(shorten_all(result.states), 0.3, right=0.8, top=0.1)
     for row, (state, colour) in enumerate(colour_states(result.states).items()):
-        scatter_row(axes, row, table[f"recall_{state}"], colour)
+        drawing.scatter_row(axes, row, table[f"recall_{state}"], colour)
         _mark_score(axes, row, result.metrics["recall"].get(state))
-    drawing.name_rows(axes, labels)
     drawing.scale_accuracy(axes, "x", "Share of the state's frames that were recognised")
-    return Chart(figure, result.files("states", name))
+    return Chart(figure, result.files("states", f"{result.unit}s"))
 
 
 def draw_confusion(result: Result, others: Sequence[Result]) -> Chart:
@@ -117,43 +107,27 @@ def draw_confusion(result: Result, others: Sequence[Result]) -> Chart:
     layout = {"left": left, "right": 0, "bottom": margin, "widest": side, "height": side}
     figure, grid = drawing.make_grid(len(panels), n_columns=n_columns, gap=(margin, margin + 0.3), **layout)
     for axes, (title, counts) in zip(grid, panels, strict=True):
-        _draw_matrix(axes, counts.to_numpy(float).reshape(len(labels), -1), side / len(labels))
         drawing.name_rows(axes, labels)
         drawing.name_columns(axes, labels)
+        _draw_matrix(axes, counts.to_numpy(float).reshape(len(labels), -1), result.states, side / len(labels))
         axes.set(title=title, xlabel="Predicted state", ylabel="True state")
-        _edge_with_colours(axes, result.states)
     return Chart(figure, [file for own in (result, *others) for file in own.files("confusion")])
 
 
-def _draw_matrix(axes: Axes, counts: np.ndarray, cell: float) -> None:
-    shares = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1)
-    axes.pcolormesh(*[np.arange(len(counts) + 1) - 0.5] * 2, shares, cmap="Blues", vmin=0, vmax=100)
+def _draw_matrix(axes: Axes, counts: np.ndarray, states: Sequence[str], cell: float) -> None:
+    """Each row in percent, in cells of `cell` inches, with the states' colours along two edges."""
+    shares, edges = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1), np.arange(len(states) + 1) - 0.5
+    axes.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=100)
     for row, column in np.argwhere(shares >= (0.5 if len(counts) <= 12 else 5)):
         share, size = shares[row, column], min(9, 30 * cell)
         colour = "white" if share > 55 else INK
         axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=size, color=colour)
     axes.spines["bottom"].set_visible(False)
-
-
-def _edge_with_colours(axes: Axes, states: Sequence[str]) -> None:
-    places, colours = np.arange(len(states)), list(colour_states(states).values())
-    style: dict[str, Any] = {"colors": colours, "linewidth": 3, "clip_on": False}
-    axes.vlines(places * 0 - 0.5, places - 0.5, places + 0.5, **style)
-    axes.hlines(places * 0 + len(states) - 0.5, places - 0.5, places + 0.5, **style)
-    axes.set_xlim(-0.5, len(states) - 0.5)
+    style: dict[str, Any] = {"colors": list(colour_states(states).values()), "linewidth": 3, "clip_on": False}
+    axes.vlines(np.full(len(states), edges[0]), edges[:-1], edges[1:], **style)
+    axes.hlines(np.full(len(states), edges[-1]), edges[:-1], edges[1:], **style)
+    axes.set_xlim(edges[0], edges[-1])
     axes.tick_params(pad=5)
-
-
-def draw_decoders(results: Sequence[Result]) -> Chart:
-    labels = [capital(result.decoder) for result in results]
-    figure, (axes,) = drawing.make_grid(height=2 * LINE * len(labels), left=drawing.measure(labels) + 0.25, right=0.8)
-    for row, result in enumerate(results):
-        scatter_row(axes, row, result.table(f"{result.unit}s")["accuracy"], MUTED if row else BRIGHT)
-        _mark_score(axes, row, result.metrics["accuracy"], result.metrics["accuracy_interval"])
-    _mark_chance(axes, results[0].metrics["chance"])
-    drawing.name_rows(axes, labels)
-    drawing.scale_accuracy(axes, "x", "Accuracy on held-out frames")
-    return Chart(figure, [file for result in results for file in (*result.files(f"{result.unit}s"), result.path)])
 
 
 def draw_trait(result: Result) -> Chart:
@@ -163,10 +137,9 @@ def draw_trait(result: Result) -> Chart:
     observed = table["observed"]
     style: dict[str, Any] = {"s": 18, "alpha": 0.7, "linewidths": 0}
     grid[0].scatter(observed, table["predicted"], color=ACCENT, **style)
-    grid[0].add_line(Line2D(*[[observed.min(), observed.max()]] * 2, color=FAINT, zorder=0))
+    grid[0].plot(*[[observed.min(), observed.max()]] * 2, color=FAINT, zorder=0)
     title = f"r = {number(metrics['spearman_r'])}, one-sided {p_value(metrics['permutation_p'])}"
     grid[0].set(title=title, xlabel=f"Observed {target}", ylabel=f"Predicted {target}")
-    grid[0].autoscale_view()
     if has_motion:
         grid[1].scatter(observed, table["mean_fd"], color=MUTED, **style)
         title = f"Head motion alone: |r| = {number(metrics['motion_r'])}"

@@ -14,8 +14,7 @@ from matplotlib.patches import Patch
 
 from bids_decode.outputs.basis import load_basis
 from bids_decode.report import drawing
-from bids_decode.report.colours import NETWORK_PALETTE
-from bids_decode.report.drawing import WIDTH
+from bids_decode.report.drawing import NETWORK_PALETTE, WIDTH, Chart
 from bids_decode.report.surfaces import SurfaceBrain, find_meshes
 from bids_decode.report.volumes import GlassBrain, MarkerBrain, VolumeBrain
 from bids_decode.report.wording import shorten_all
@@ -56,16 +55,12 @@ class Maps:
         return np.full(len(sizes), np.quantile(sizes[sizes > 0], 0.999, method="higher"))
 
 
-def is_mni(space_name: str) -> bool:
-    return space_name.startswith("MNI152")
-
-
 @lru_cache(maxsize=1)
 def find_brain(path: Path, template_hash: str) -> Brain | None:
     """That of a basis file, kept for the next page; None where there is nothing to draw on."""
     basis = load_basis(path)
     if isinstance(basis.space, VolumeSpace):
-        return VolumeBrain(basis.space, is_mni=is_mni(basis.space_name))
+        return VolumeBrain(basis.space, is_mni=basis.space_name.startswith("MNI152"))
     if isinstance(basis.space, SurfaceSpace):
         return SurfaceBrain(basis.space, meshes) if (meshes := find_meshes(basis)) else None
     centres = basis.array("centres")
@@ -77,21 +72,14 @@ def see_through(brain: Brain) -> Brain:
 
 
 def _arrange(
-    brain: Brain,
-    maps: np.ndarray,
-    titles: Sequence[str],
-    colours: ScalarMappable,
-    *,
-    focus: np.ndarray,
-    n_columns: int,
-    bottom: float,
+    brain: Brain, maps: dict[str, np.ndarray], colours: ScalarMappable, focus: np.ndarray, n_columns: int, bottom: float
 ) -> Figure:
-    cell = (WIDTH - MARGIN) / n_columns
-    height = min((cell - MARGIN) / brain.aspect, 2.4)
+    """A panel for each of the `maps`, under its title. Volumes are cut where `focus` is strongest."""
+    height = min(((WIDTH - MARGIN) / n_columns - MARGIN) / brain.aspect, 2.4)
     width, step = height * brain.aspect, height + TITLE + 0.1
     figure = Figure((WIDTH, -(-len(maps) // n_columns) * step + bottom))
-    indent = (WIDTH - min(n_columns, len(maps)) * (width + MARGIN) + MARGIN) / 2
-    for index, (values, title) in enumerate(zip(maps, titles, strict=True)):
+    indent = (WIDTH - n_columns * (width + MARGIN) + MARGIN) / 2
+    for index, (title, values) in enumerate(maps.items()):
         left, top = indent + index % n_columns * (width + MARGIN), index // n_columns * step + TITLE
         brain.draw(drawing.add_axes(figure, left, top, width, height), values, colours, focus=focus)
         figure.text(left / WIDTH, 1 - (top - 0.06) / figure.get_figheight(), title, size=9.5)
@@ -101,7 +89,7 @@ def _arrange(
     return figure
 
 
-def draw_maps(brain: Brain, maps: Maps) -> Figure:
+def draw_maps(brain: Brain, maps: Maps) -> Chart:
     values, limit, unit, titles = maps.values, maps.limits[0], maps.unit, shorten_all(maps.labels, 24)
     if maps.own_scales:
         titles = [f"{title} (peak {np.abs(own).max():.3g})" for title, own in zip(titles, values, strict=True)]
@@ -109,22 +97,22 @@ def draw_maps(brain: Brain, maps: Maps) -> Figure:
     colours = ScalarMappable(Normalize(-limit * maps.is_signed, limit), RAMPS[maps.is_signed])
     shown = np.where(np.abs(values) >= FAINTEST * limit, values, 0)
     n_columns, focus = min(len(values), 2 if brain.aspect > 2.8 else 3), np.square(shown).max(axis=0)
-    figure = _arrange(brain, shown, titles, colours, focus=focus, n_columns=n_columns, bottom=0.7)
+    figure = _arrange(brain, dict(zip(titles, shown, strict=True)), colours, focus, n_columns, bottom=0.7)
     beyond = ("max", "both")[maps.is_signed] if np.abs(values).max() > limit else "neither"
     drawing.add_colour_bar(figure, colours, unit, extend=beyond)
-    return figure
+    return Chart(figure, maps.files)
 
 
 def draw_territories(brain: Brain, sets: dict[str, np.ndarray], *, names: Sequence[str] = ()) -> Figure:
     """For each set of (n_maps, n_locations) weights, every location in the colour of its strongest map."""
-    winners = np.array([(own.argmax(axis=0) + 1) * (own.max(axis=0) > FAINTEST_TERRITORY) for own in sets.values()])
+    winners = {key: (own.argmax(axis=0) + 1) * (own.max(axis=0) > FAINTEST_TERRITORY) for key, own in sets.items()}
     n_maps, labels = len(next(iter(sets.values()))), shorten_all(names, 34)
     palette = list(islice(cycle(NETWORK_PALETTE), n_maps))
     colours = ScalarMappable(Normalize(0.5, n_maps + 0.5), ListedColormap(palette))
     bottom = 0.1 + (drawing.measure_legend(labels) if labels else 0)
     n_columns = 1 if brain.aspect > 2.8 or len(sets) == 1 else 2
-    focus = (winners[0] > 0).astype(float)
-    figure = _arrange(brain, winners, list(sets), colours, focus=focus, n_columns=n_columns, bottom=bottom)
+    focus = (next(iter(winners.values())) > 0).astype(float)
+    figure = _arrange(brain, winners, colours, focus, n_columns, bottom)
     if labels:
         drawing.add_legend(figure, [Patch(color=colour) for colour in palette], labels)
     return figure

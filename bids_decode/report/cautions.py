@@ -28,14 +28,11 @@ def list_limits(metrics: dict[str, Any]) -> list[str]:
             f"Check the onsets and StartTime, or give --lag {lag:g}."
         )
     if band := metrics.get("passband"):
-        removed = []
+        removed = {}
         if high := band["high_pass"]:
-            removed.append(f"changes slower than {seconds(1 / high)} a cycle ({high:g} Hz), as long blocks make")
+            removed["high-pass"] = f"changes slower than {seconds(1 / high)} a cycle ({high:g} Hz), as long blocks make"
         if low := band["low_pass"]:
-            removed.append(f"changes faster than {seconds(1 / low)} a cycle ({low:g} Hz), as brief events make")
-        limits.append(f"The data came filtered. The {_name_filter(band)} filter has removed {', and '.join(removed)}.")
+            removed["low-pass"] = f"changes faster than {seconds(1 / low)} a cycle ({low:g} Hz), as brief events make"
+        kind = "band-pass" if high and low else next(iter(removed))
+        limits.append(f"The data came filtered. The {kind} filter has removed {', and '.join(removed.values())}.")
     return limits
-
-
-def _name_filter(band: dict[str, float | None]) -> str:
-    return "band-pass" if all(band.values()) else "high-pass" if band["high_pass"] else "low-pass"

@@ -1,4 +1,7 @@
-"""Figures that show when and for whom a decoder fails, and how its training went."""
+"""Figures that show when and for whom a decoder fails, how its training went, and how well personal networks fit."""
+
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.lines import Line2D
@@ -7,9 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import drawing
-from bids_decode.report.accuracy import scatter_row
-from bids_decode.report.colours import ACCENT, FAINT, INK, MUTED, colour_states
-from bids_decode.report.drawing import MOST_VECTOR_POINTS, Chart
+from bids_decode.report.drawing import ACCENT, ALERT, FAINT, INK, MOST_VECTOR_POINTS, MUTED, Chart, colour_states
 from bids_decode.report.results import Result
 from bids_decode.report.timeline import paint_states
 from bids_decode.report.wording import number, p_value, shorten, shorten_all
@@ -37,6 +38,7 @@ def draw_errors(result: Result) -> Chart:
     if is_shared:
         colours, sources = colour_states(result.states), [*sources, metrics["predictions"][0]]
         states = read_tsv(result.root / sources[-1])["state"]
+        along.set_xlim(along.get_xlim())  # the strip must not stretch it
         paint_states(along, states, colours, start=0, tr=metrics["trs"][0], span=(0, 0.07))
         drawing.add_legend(figure, [Patch(color=colour) for colour in colours.values()], labels)
     for axes in (near, along):
@@ -78,10 +80,28 @@ def draw_learning(result: Result) -> Chart:
 
 def draw_search(result: Result) -> Chart:
     candidates = dict(list(result.table("search").groupby("candidate", sort=False)["validation_accuracy"]))
-    labels = shorten_all(candidates)
-    figure, (axes,) = drawing.make_grid(height=0.25 * len(labels), left=drawing.measure(labels) + 0.25, top=0.1)
+    figure, axes = drawing.make_rows(shorten_all(candidates), 0.25, top=0.1)
     for row, scores in enumerate(candidates.values()):
-        scatter_row(axes, row, np.asarray(scores), INK)
-    drawing.name_rows(axes, labels)
+        drawing.scatter_row(axes, row, np.asarray(scores), INK)
     drawing.scale_accuracy(axes, "x", "Accuracy on validation data")
     return Chart(figure, result.files("search"))
+
+
+def draw_quality(root: Path, file: str) -> Chart:
+    """From a table with a row for each network, of one person or of everyone."""
+    table = read_tsv(root / file)
+    figure, (match, fit) = drawing.make_grid(2, n_columns=2, height=2.2, bottom=0.85)
+    numbers, flagged = table["network"].factorize()[0] + 1, (table["flag"] != "ok").to_numpy()
+    many, handles = len(table) > MOST_VECTOR_POINTS, []
+    for own, marker, colour in [(~flagged, "o", ACCENT), (flagged, "X", ALERT)]:
+        style: dict[str, Any] = {"color": colour, "ms": 2.5 if many else 5, "mew": 0, "alpha": 0.3 if many else 0.7}
+        handles += match.plot(numbers[own], table["correspondence"][own], marker, rasterized=many, **style)
+        fit.plot(table["group_homogeneity"][own], table["homogeneity"][own], marker, rasterized=many, **style)
+    lowest = min(0, np.nan_to_num(table["correspondence"].min()) - 0.05)
+    match.set(title="Match with the group map", xlabel="Network", ylabel="Spatial correlation", ylim=(lowest, 1.03))
+    match.locator_params(axis="x", integer=True)
+    limits = min(fit.get_xlim()[0], fit.get_ylim()[0]), max(fit.get_xlim()[1], fit.get_ylim()[1])
+    fit.plot(limits, limits, color=FAINT, zorder=0)
+    fit.set(title="Homogeneity", xlabel="With the group map", ylabel="With the personal map", xlim=limits, ylim=limits)
+    drawing.add_legend(figure, handles, ["Passed the checks", f"Flagged ({flagged.sum():,} of {len(table):,})"])
+    return Chart(figure, [file])

@@ -1,13 +1,15 @@
-"""What all figures share: a style, a fixed layout in inches, and their encoding as files."""
+"""What all figures share: colours, a style, a fixed layout in inches, and their encoding as files."""
 
 import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -16,8 +18,22 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import PercentFormatter
 
-from bids_decode.report.colours import INK, MUTED
+from bids_decode.events import REST
 
+INK, MUTED, FAINT, ACCENT, ALERT = "#1f2933", "#66707a", "#b8bcc2", "#1d4e6e", "#b4451a"
+BRIGHT = "#2b7bab"
+# Six of Okabe and Ito's colours. Each later one lies as far as it can from the earlier ones and from the grey of
+# rest, in the worst case over full colour vision, protanopia, deuteranopia and tritanopia.
+PALETTE = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#552200", "#ddbb77"),
+    *("#776633", "#882244", "#9988ff", "#88cc99", "#442255", "#994477", "#77aa44", "#773388", "#992200"),
+    *("#00ddee", "#cccc55", "#660022", "#cc6666", "#004433", "#5544aa", "#7788dd"),
+)
+# Networks take lighter colours, from Paul Tol's schemes, so that they do not pass for states.
+NETWORK_PALETTE = (
+    *("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb"),
+    *("#aa4499", "#99ddff", "#aaaa00", "#882255", "#117733"),
+)
 WIDTH = 9.0  # inches
 FONT_SIZE = 9
 LINE = 0.2  # inches for a row of text
@@ -56,6 +72,12 @@ class Chart:
     sources: Sequence[str]
 
 
+def colour_states(states: Sequence[str]) -> dict[str, str]:
+    """By place among a task's states, in their order; rest is always grey."""
+    palette = cycle(PALETTE)
+    return {state: FAINT if state == REST else next(palette) for state in states}
+
+
 @contextmanager
 def styled() -> Iterator[None]:
     """Our style in place of the user's, which comes back afterwards."""
@@ -74,14 +96,12 @@ def encode(figure: Figure, format: str) -> bytes:
 
 def measure(labels: Iterable[str]) -> float:
     """The width of the widest, in inches."""
-
-    def width(label: str) -> float:
+    font, widest = FontProperties(size=FONT_SIZE), 0.0
+    for label in labels:
         # The measuring font lacks most Asian scripts, whose characters are a full square.
         squares = sum(ord(character) >= 0x2E80 for character in label)
-        return max(text_to_path.get_text_width_height_descent(label, font, False)[0], squares * FONT_SIZE) / 72
-
-    font = FontProperties(size=FONT_SIZE)
-    return max(map(width, labels), default=0)
+        widest = max(widest, text_to_path.get_text_width_height_descent(label, font, False)[0], squares * FONT_SIZE)
+    return widest / 72
 
 
 def add_axes(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
@@ -109,6 +129,21 @@ def make_grid(
     places = (divmod(index, n_columns) for index in range(n_panels))
     corners = ((left + column * (width + gap[0]), top + row * (height + gap[1])) for row, column in places)
     return figure, [add_axes(figure, *corner, width, height) for corner in corners]
+
+
+def make_rows(labels: Sequence[str], row_height: float, **margins: Any) -> tuple[Figure, Axes]:
+    """One panel, with a named row for each label."""
+    figure, (axes,) = make_grid(height=row_height * len(labels), left=measure(labels) + 0.25, **margins)
+    name_rows(axes, labels)
+    return figure, axes
+
+
+def scatter_row(axes: Axes, row: int, values: np.ndarray, colour: str) -> None:
+    """Dots spread about a row, in a fixed pattern."""
+    offsets = (np.arange(len(values)) * 0.618 + 0.5) % 1 - 0.5
+    many = len(values) > MOST_VECTOR_POINTS
+    size, alpha = (5, 0.3) if many else (14, 0.55)
+    axes.scatter(values, row + 0.55 * offsets, size, color=colour, alpha=alpha, linewidths=0, rasterized=many)
 
 
 def name_rows(axes: Axes, labels: Sequence[str]) -> None:
@@ -142,9 +177,8 @@ def measure_legend(labels: Sequence[str]) -> float:
 def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
     """A key along the bottom of the figure."""
     # Older releases of matplotlib drop labels that start with an underscore.
-    legend = figure.legend(
-        handles, ["x"] * len(labels), loc="lower center", ncols=count_legend_columns(labels), handlelength=1.4
-    )
+    stand_ins, n_columns = ["x"] * len(labels), count_legend_columns(labels)
+    legend = figure.legend(handles, stand_ins, loc="lower center", ncols=n_columns, handlelength=1.4)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
 

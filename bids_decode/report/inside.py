@@ -1,18 +1,13 @@
 """Figures of what a decoder relies on, and of what goes on inside it."""
 
-from collections.abc import Sequence
 from itertools import cycle
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from bids_decode.report import drawing
-from bids_decode.report.accuracy import scatter_row
-from bids_decode.report.colours import BRIGHT, INK, MUTED, colour_states
-from bids_decode.report.drawing import LINE, WIDTH, Chart
+from bids_decode.report.drawing import BRIGHT, INK, LINE, MUTED, WIDTH, Chart, colour_states
 from bids_decode.report.results import Result
 from bids_decode.report.timeline import paint_states
 from bids_decode.report.wording import number, shorten_all
@@ -26,13 +21,6 @@ def name_map(name: str) -> str:
     return "Attribution" if name == "attribution" else f"Attention, stage {name.removeprefix('attention')}"
 
 
-def _draw_cells(axes: Axes, values: np.ndarray, columns: Sequence[str], limit: float) -> QuadMesh:
-    edges = (np.arange(size + 1) - 0.5 for size in values.shape[::-1])
-    drawing.name_columns(axes, columns)
-    axes.spines["bottom"].set_visible(False)
-    return axes.pcolormesh(*edges, values, cmap="RdBu_r", vmin=-limit, vmax=limit, edgecolors="white", linewidth=0.5)
-
-
 def draw_importance(result: Result) -> Chart:
     table, people = result.table("importance").sort_values("rank")[:MOST_RANKED], result.table("sensitivity")
     rows, columns = shorten_all(table["feature"], 34), shorten_all(result.states, 22)
@@ -43,13 +31,16 @@ def draw_importance(result: Result) -> Chart:
     overall.axvline(0, color=MUTED, linewidth=0.6)
     # A column's place is certain where its name is not: a parcel may be called "unit".
     for row, (place, drop) in enumerate(table["drop"].items()):
-        scatter_row(overall, row, 100 * people.iloc[:, place + 1], BRIGHT)
+        drawing.scatter_row(overall, row, 100 * people.iloc[:, place + 1], BRIGHT)
         overall.plot([100 * drop] * 2, [row - 0.36, row + 0.36], color=INK, linewidth=1.8)
     drawing.name_rows(overall, rows)
     overall.set(title="All states", xlabel="Accuracy lost (points)")
     by_state = drawing.add_axes(figure, WIDTH - cells - 0.25, 0.3, cells, height)
     drops = 100 * table[[f"drop_{state}" for state in result.states]].to_numpy(float)
-    mesh = _draw_cells(by_state, drops, columns, np.abs(np.nan_to_num(drops)).max() or 1)
+    limit, edges = np.abs(np.nan_to_num(drops)).max() or 1, (np.arange(n + 1) - 0.5 for n in drops.shape[::-1])
+    mesh = by_state.pcolormesh(*edges, drops, cmap="RdBu_r", vmin=-limit, vmax=limit, edgecolors="white", linewidth=0.5)
+    by_state.spines["bottom"].set_visible(False)
+    drawing.name_columns(by_state, columns)
     drawing.name_rows(by_state, [""] * len(rows))
     by_state.set_title("By state")
     drawing.add_colour_bar(figure, mesh, "A state's accuracy lost (points)")
@@ -88,9 +79,8 @@ def draw_cells(result: Result) -> Chart:
     # Cells that are active together lie together.
     means = [values[:, own].mean(axis=1) for state in colours if (own := (traces["state"] == state).to_numpy()).any()]
     order, limit = np.argsort(np.argmax(means, axis=0), kind="stable"), np.abs(values).max() or 1
-    image = every.imshow(
-        values[order], "RdBu_r", aspect="auto", interpolation="nearest", vmin=-limit, vmax=limit, extent=(0, end, 0, 1)
-    )
+    image = every.imshow(values[order], "RdBu_r", aspect="auto", interpolation="nearest", extent=(0, end, 0, 1))
+    image.set_clim(-limit, limit)
     every.set(ylabel=f"All {len(values):,} cells", yticks=[])
     for row, cell in enumerate(best.itertuples()):
         tint = {cell.state: colours[cell.state] + "55"}
@@ -118,13 +108,11 @@ def draw_agreement(result: Result) -> Chart | None:
         return None
     states = list(dict.fromkeys(table["state"]))
     labels, rows = shorten_all(states), [name_map(name) for name in dict.fromkeys(table["map"])]
-    bottom = 0.55 + drawing.measure_legend(labels)
-    figure, (axes,) = drawing.make_grid(height=0.36 * len(rows), left=drawing.measure(rows) + 0.25, bottom=bottom)
+    figure, axes = drawing.make_rows(rows, 0.36, bottom=0.55 + drawing.measure_legend(labels))
     colours = list(colour_states(states).values())
     for row, (_, own) in enumerate(table.groupby("map", sort=False)):
         axes.scatter(own["r"], row + np.linspace(-0.25, 0.25, len(own) + 2)[1:-1], 28, colours, linewidths=0)
     axes.axvline(0, color=MUTED, linewidth=0.6)
-    drawing.name_rows(axes, rows)
     axes.set(xlim=(-1.02, 1.02), xlabel="Mean correlation between the maps of two folds")
     drawing.add_legend(figure, [Patch(color=colour) for colour in colours], labels)
     return Chart(figure, result.files("agreement"))
@@ -132,11 +120,9 @@ def draw_agreement(result: Result) -> Chart | None:
 
 def draw_transfer(result: Result) -> Chart:
     table = result.table("transfer")
-    rows = list(map(name_map, table["map"]))
-    figure, (axes,) = drawing.make_grid(height=0.3 * len(rows), left=drawing.measure(rows) + 0.25, right=0.7, top=0.1)
-    axes.barh(range(len(rows)), table["r"], 0.6, color=BRIGHT)
+    figure, axes = drawing.make_rows(list(map(name_map, table["map"])), 0.3, right=0.7, top=0.1)
+    axes.barh(range(len(table)), table["r"], 0.6, color=BRIGHT)
     for row, r in enumerate(table["r"]):
         axes.text(1.01, row, number(r), transform=axes.get_yaxis_transform(), va="center")
-    drawing.name_rows(axes, rows)
     axes.set(xlim=(-1 if (table["r"] < 0).any() else 0, 1), xlabel="Correlation of the masks before and after")
     return Chart(figure, result.files("transfer"))

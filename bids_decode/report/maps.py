@@ -11,7 +11,7 @@ from bids_decode.report import brains
 from bids_decode.report.brains import Brain, Maps
 from bids_decode.report.drawing import Chart
 from bids_decode.report.inside import name_map
-from bids_decode.report.results import Result
+from bids_decode.report.results import Result, read_json
 from bids_decode.report.volumes import MarkerBrain, VolumeBrain
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.volume import VolumeSpace
@@ -61,7 +61,7 @@ def draw_result(result: Result, basis: Basis, brain: Brain, found: dict[str, Map
     charts = {}
     for name, maps in found.items():
         on = brains.see_through(brain) if name == "topfeatures" else brain
-        charts[name] = Chart(brains.draw_maps(on, maps), maps.files)
+        charts[name] = brains.draw_maps(on, maps)
     if top := found.get("topfeatures"):
         charts["topcombined"] = Chart(brains.draw_territories(brain, {"": top.values}, names=top.labels), top.files)
     elif isinstance(brain, MarkerBrain) and (names := result.explanation.get("top_features")):
@@ -86,11 +86,15 @@ def draw_own_brains(result: Result) -> dict[str, dict[str, Chart]]:
         inside = np.any([whole.read([path]).any(axis=0) for path in paths], axis=0)
         brain = VolumeBrain(whole.restrict(inside) if inside.any() else whole, is_mni=False)
         found = {about["map"]: _read_volume(result, about, brain.space) for about in listed}
-        charts[owner] = {name: Chart(brains.draw_maps(brain, maps), maps.files) for name, maps in found.items()}
+        charts[owner] = {name: brains.draw_maps(brain, maps) for name, maps in found.items()}
     return charts
 
 
-def read_template(basis: Basis, file: str) -> Maps:
+def read_template(root: Path, basis: Basis) -> Maps:
+    """Its file is the image of the group networks where that lies beside the basis, else the basis."""
+    record = read_json(basis.path.with_suffix(".json")) if basis.path.with_suffix(".json").is_file() else {}
+    images = [name for name in record.get("Files", ()) if "_probseg." in name and not name.endswith(".json")]
+    file = (basis.path.parent / next(iter(images), basis.path.name)).relative_to(root).as_posix()
     return Maps("Group networks", WEIGHT, basis.names, basis.maps().toarray(), [file])
 
 
@@ -99,7 +103,7 @@ def draw_template(brain: Brain, template: Maps) -> dict[str, Chart]:
     examples = Maps("", WEIGHT, [template.labels[index] for index in chosen], template.values[chosen], template.files)
     return {
         "networks": Chart(brains.draw_territories(brain, {"": template.values}), template.files),
-        "examples": Chart(brains.draw_maps(brains.see_through(brain), examples), template.files),
+        "examples": brains.draw_maps(brains.see_through(brain), examples),
     }
 
 

@@ -8,13 +8,8 @@ from typing import Any
 import pandas as pd
 
 from bids_decode.outputs.tables import read_tsv
+from bids_decode.settings.decoders import DECODERS
 
-DECODERS = {
-    "lstm": "LSTM",
-    "attention4d": "4D attention network",
-    "linear": "linear model",
-    "forest": "random forest",
-}
 FEATURES = {"networks": "network", "atlas": "region", "parcels": "parcel", "voxels": "location", "clips": "voxel"}
 
 
@@ -44,9 +39,7 @@ class Result:
 
     @property
     def decoder(self) -> str:
-        # The recurrent decoder goes by the name lstm whatever its cell.
-        is_gru = self.metrics["decoder"] == "lstm" and "GRU" in self.metrics["model_summary"]
-        name = "GRU" if is_gru else DECODERS[self.metrics["decoder"]]
+        name = self.metrics.get("title") or DECODERS[self.metrics["decoder"]].title
         return f"{name} ({variant})" if (variant := self.metrics.get("variant")) else name
 
     @property
@@ -81,7 +74,3 @@ class Result:
 
     def files(self, *tables: str) -> list[str]:
         return [self.metrics["tables"][name] for name in tables]
-
-
-def read_result(root: Path, path: str) -> Result:
-    return Result(root, path, read_json(root / path))

@@ -48,7 +48,7 @@ def inflate(coordinates: np.ndarray, faces: np.ndarray) -> np.ndarray:
 
 
 def _number_pixels(mesh: Mesh, hemi: str, view: str) -> np.ndarray:
-    """The triangle that each pixel of a view shows, or -1."""
+    """The triangle that each pixel of a view shows, or -1, with a gap on either side."""
     from nilearn.plotting import plot_surf
 
     canvas = FigureCanvasAgg(Figure((5, 5), dpi=100, facecolor="black"))
@@ -60,7 +60,7 @@ def _number_pixels(mesh: Mesh, hemi: str, view: str) -> np.ndarray:
     axes.collections[0].set(facecolor=digits / 255, edgecolor="none", antialiased=False)
     canvas.draw()
     numbers = np.asarray(canvas.buffer_rgba())[..., :3] @ (1 << np.array([0, 8, 16]))
-    return numbers[:, numbers.any(axis=0)] - 1
+    return np.pad(numbers[:, numbers.any(axis=0)], ((0, 0), (GAP, GAP))) - 1
 
 
 class SurfaceBrain:
@@ -77,9 +77,7 @@ class SurfaceBrain:
             normals = np.cross(*np.moveaxis(coordinates[faces[:, 1:]] - coordinates[faces[:, :1]], 1, 0))
             light = 0.55 + 0.45 * np.abs(normals[:, 0]) / np.linalg.norm(normals, axis=1).clip(min=1e-12)
             for view in VIEWS[hemi]:
-                shown = np.pad(
-                    _number_pixels((coordinates, faces), hemi, view), ((0, 0), (GAP, GAP)), constant_values=-1
-                )
+                shown = _number_pixels((coordinates, faces), hemi, view)
                 locations.append(np.append(numbers[faces[:, 0]] - 1, -1)[shown])
                 lights.append(np.append(light, 0)[shown])
         rows = np.hstack(lights).any(axis=1)

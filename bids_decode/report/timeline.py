@@ -15,27 +15,22 @@ from matplotlib.figure import Figure
 from bids_decode.events import qualify
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import drawing
-from bids_decode.report.colours import ALERT, FAINT, INK, MUTED, colour_states
-from bids_decode.report.drawing import WIDTH, Chart
+from bids_decode.report.drawing import ALERT, FAINT, INK, MUTED, WIDTH, Chart, colour_states
 from bids_decode.report.wording import shorten_all
 
 ROW = 0.21  # inches
 MOST_NAMED_EVENTS = 60
 
 
-def _paint(axes: Axes, starts: Any, ends: Any, colours: Any, span: tuple[float, float], edges: Any = "none") -> None:
-    low, high = span
-    boxes = [[(a, low), (b, low), (b, high), (a, high)] for a, b in zip(starts, ends, strict=True)]
-    axes.add_collection(PolyCollection(boxes, facecolors=colours, edgecolors=edges, linewidths=0.4), autolim=False)
-
-
 def paint_states(
     axes: Axes, states: Sequence[Any], colours: dict[Any, str], *, start: float, tr: float, span: tuple[float, float]
 ) -> None:
     """A strip with one box for each stretch of equal frames; frames without a colour stay blank."""
-    stretches = [(colour, len(list(frames))) for colour, frames in groupby(map(colours.get, states))]
-    edges = start + tr * np.cumsum([0, *(length for _, length in stretches)])
-    _paint(axes, edges[:-1], edges[1:], [colour or "none" for colour, _ in stretches], span)
+    stretches = [(colour or "none", len(list(frames))) for colour, frames in groupby(map(colours.get, states))]
+    fills, lengths = zip(*stretches, strict=True)
+    durations = tr * np.array(lengths)
+    boxes = np.column_stack([start + durations.cumsum() - durations, durations])
+    axes.broken_barh(boxes.tolist(), (span[0], span[1] - span[0]), facecolors=fills, edgecolors="none")
 
 
 def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
@@ -83,7 +78,8 @@ def _draw_events(
     ends = starts + events["duration"].fillna(0)
     fills = [colours.get(qualify(label, task, colours), "white") for label in labels]
     edges = [MUTED if fill == "white" else fill for fill in fills]
-    _paint(axes, starts, ends, fills, (-0.42, 0.42), edges)
+    boxes = list(zip(starts, ends - starts, strict=True))
+    axes.broken_barh(boxes, (-0.42, 0.84), facecolors=fills, edgecolors=edges, linewidths=0.4)
     inches = axes.get_position().width * WIDTH / (limits[1] - limits[0])
     if len(events) > MOST_NAMED_EVENTS:
         return

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from nibabel import affines
 
-from bids_decode.report.colours import MUTED
+from bids_decode.report.drawing import MUTED
 from bids_decode.report.wording import number
 from bids_decode.spaces.volume import VolumeSpace
 
@@ -62,9 +62,6 @@ class Grid:
     def fill(self, values: np.ndarray) -> np.ndarray:
         return np.append(values, values.dtype.type(0))[self.locations]
 
-    def to_image(self, volume: np.ndarray) -> Any:
-        return nib.Nifti1Image(volume.astype(np.float32), self.affine)
-
 
 class VolumeBrain:
     def __init__(self, space: VolumeSpace, *, is_mni: bool) -> None:
@@ -97,30 +94,19 @@ class VolumeBrain:
         strength = np.moveaxis(grid.fill(focus), grid.axis, 0).sum(axis=(1, 2))
         # The ends of a stretch are left out, so that neighbours do not show the same thing twice.
         cuts = [_find_strongest(band[len(band) // 4 : len(band) - len(band) // 4], strength) for band in self.bands]
-        shown, greys = (np.hstack(self._cut(volume, cuts)) for volume in (grid.fill(values), grid.background))
+        shown, greys = (self._cut(volume, cuts) for volume in (grid.fill(values), grid.background))
         background = np.where(greys > 0, greys, 1)[..., None]
-        axes.imshow(
-            np.where(shown[..., None] != 0, colours.to_rgba(shown)[..., :3], background),
-            origin="lower",
-            interpolation="nearest",
-        )
+        pixels = np.where(shown[..., None] != 0, colours.to_rgba(shown)[..., :3], background)
+        axes.imshow(pixels, origin="lower", interpolation="nearest")
         axes.set_axis_off()
         for place, cut in enumerate(cuts):
             text = f"{'xyz'[grid.axis]} = {number(float(grid.affine[grid.axis, 3] + grid.affine[0, 0] * cut), 0)}"
-            axes.text(
-                (place + 0.5) / len(cuts),
-                0,
-                text,
-                transform=axes.transAxes,
-                ha="center",
-                va="top",
-                size=6.5,
-                color=MUTED,
-            )
+            middle = (place + 0.5) / len(cuts)
+            axes.text(middle, 0, text, transform=axes.transAxes, ha="center", va="top", size=6.5, color=MUTED)
 
-    def _cut(self, volume: np.ndarray, cuts: list[int]) -> list[np.ndarray]:
-        """(height, width) slices with a margin."""
-        return [np.pad(volume.take(cut, self.grid.axis).T, MARGIN) for cut in cuts]
+    def _cut(self, volume: np.ndarray, cuts: list[int]) -> np.ndarray:
+        """(height, width) slices side by side, each with a margin."""
+        return np.hstack([np.pad(volume.take(cut, self.grid.axis).T, MARGIN) for cut in cuts])
 
 
 class GlassBrain:
@@ -132,15 +118,10 @@ class GlassBrain:
         self.grid = brain.grid
 
     def draw(self, axes: Axes, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
-        display = draw_outline(axes)
+        display = _draw_outline(axes)
         if (volume := self.grid.fill(values)).any():
-            display.add_overlay(
-                self.grid.to_image(volume),
-                threshold=SHOWN,
-                cmap=colours.cmap,
-                vmin=colours.norm.vmin,
-                vmax=colours.norm.vmax,
-            )
+            image, (low, high) = nib.Nifti1Image(volume.astype(np.float32), self.grid.affine), colours.get_clim()
+            display.add_overlay(image, threshold=SHOWN, cmap=colours.cmap, vmin=low, vmax=high)
 
 
 class MarkerBrain:
@@ -152,7 +133,7 @@ class MarkerBrain:
         self.centres = centres
 
     def draw(self, axes: Axes, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
-        display, order = draw_outline(axes), np.argsort(np.abs(values), kind="stable")
+        display, order = _draw_outline(axes), np.argsort(np.abs(values), kind="stable")
         shown = order[(values[order] != 0) & np.isfinite(self.centres[order]).all(axis=1)]
         size = np.clip(4500 / len(values), 6, 45) * axes.bbox.width / axes.figure.dpi / 3
         if len(shown):
@@ -165,7 +146,7 @@ def _find_strongest(slices: np.ndarray, strength: np.ndarray) -> int:
     return int(best[len(best) // 2])
 
 
-def draw_outline(axes: Axes) -> Any:
+def _draw_outline(axes: Axes) -> Any:
     from nilearn.plotting import plot_glass_brain
 
     return plot_glass_brain(None, display_mode="xz", axes=axes, annotate=False, colorbar=False, alpha=0.35)

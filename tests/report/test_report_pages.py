@@ -16,7 +16,7 @@ from studies import compute, copy, decode, read_metrics, read_tsv, write, write_
 
 from bids_decode.errors import MissingInputError
 from bids_decode.report import drawing, timeline
-from bids_decode.report.colours import FAINT, PALETTE, colour_states
+from bids_decode.report.drawing import FAINT, PALETTE, colour_states
 from bids_decode.report.pages import render_page
 from bids_decode.simulate.study import Design, simulate_study
 from bids_decode.spaces.volume import VolumeSpace
@@ -143,6 +143,14 @@ def test_a_missing_table_is_named(two_states, tmp_path):
     next(out.glob("group/*_confusion.tsv")).unlink()
     with pytest.raises(MissingInputError, match=r"confusion.tsv is missing. Run once without --reports-only"):
         read_page(out)
+
+
+def test_a_run_names_the_decoder_that_its_sidecar_names(two_states, tmp_path):
+    out = copy(two_states, tmp_path / "out")
+    for name in ("toy", None):
+        for path in out.glob("sub-01/**/*_predictions.json"):
+            amend(path, Decoder=name)
+        assert read_page(out, "01").text.count(f"Predicted by the {name or ''}") == (3 if name else 0)
 
 
 def test_figures_as_png(two_states):

@@ -6,7 +6,7 @@ import pytest
 from report_cases import GROUP, amend, read_page, write_parcel_study
 from studies import compute, copy, read_metrics
 
-from bids_decode.report import group, wording
+from bids_decode.report import pages, wording
 
 CONTROLS = {"clock": 0.31, "linear": 0.62, "reordered": 0.79}
 SOUND = {
@@ -30,8 +30,8 @@ def scored(tmp_path_factory):
 @pytest.fixture
 def say(scored, tmp_path, monkeypatch):
     """The page's text for a sound result with some changes. Figures are tested elsewhere."""
-    monkeypatch.setattr(group, "FIGURES", {})
-    monkeypatch.setattr(group.accuracy, "draw_confusion", lambda *_: None)
+    monkeypatch.setattr(pages, "FIGURES", {})
+    monkeypatch.setattr(pages.accuracy, "draw_confusion", lambda *_: None)
     out = copy(scored, tmp_path / "out")
 
     def say(*, study=None, options=None, **changes):
@@ -85,7 +85,9 @@ def test_a_sound_result_is_stated_without_warnings(say):
         ({"split_by": "run"}, "says nothing of other people", "people it had never seen"),
         ({"notes": ["Task is <confounded> with TR."]}, "Task is <confounded> with TR.", "&lt;"),
         ({"lags": [4.0, 6.0], "lag_is_chosen": True}, "4 s or 6 s earlier", "0 s earlier"),
-        ({"model_summary": "A GRU of 8 cells."}, "The GRU named", "Hochreiter"),
+        ({"title": "GRU"}, "The GRU named", "Hochreiter"),
+        ({"title": None, "model_summary": "Unlike a GRU."}, "The LSTM named", "The GRU named"),
+        ({"title": "toy rule", "decoder": "toy"}, "The decoder was a toy rule.", "LSTM"),
         ({"options": {"causal": True}, "causal": True}, "from past frames only", "z-scored"),
         ({"study": {"simulated": True}}, "No real person was scanned", "Connectome"),
         ({"study": {"license": "WU-Minn HCP Open Access Data Use Terms"}}, "1U54MH091657", "Glasser"),

@@ -18,7 +18,7 @@ from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.training import Acceleration, Schedule, train
 from bids_decode.errors import UsageError
 from bids_decode.networks import personal
-from bids_decode.networks.patches import Patch
+from bids_decode.networks.solver import Patch
 from bids_decode.settings.run import Execution
 
 STAND_IN = "cpu:0"  # torch computes there, and the pipeline takes any device but "cpu" for a GPU
