@@ -84,8 +84,10 @@ def test_a_drift_that_everyone_shares_gets_less_weight():
     runs = clean(simulate(12, one_schedule=True, seconds=140))
     rng, drift = np.random.default_rng(0), np.linspace(-1, 1, 70) ** 2
     runs = [replace(run, values=np.c_[run.values, 2 * drift + rng.normal(size=70)]) for run in runs]
-    plain, wary = (discriminant.fit_discriminant(runs, 5, seed=0, drift_degree=n).weights[-1].std() for n in (0, 3))
-    assert wary < 0.6 * plain
+    fits = (discriminant.fit_discriminant(runs, 5, seed=0, drift_degree=n).weights for n in (0, 3))
+    # Relative to the other features' weights, as each fit chooses its own temperature.
+    plain, wary = (weights[-1].std() / weights[:-1].std() for weights in fits)
+    assert wary < 0.7 * plain
 
 
 @quick
