@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import shlex
 import signal
 import sys
 import tomllib
@@ -14,7 +15,9 @@ from bids_decode.settings import Option, Settings, explain_unknown, list_options
 from bids_decode.settings.declare import spell
 from bids_decode.version import __version__
 
-DESCRIPTION = "Decode from fMRI what a person is doing, frame by frame, and show what in the brain says so."
+DESCRIPTION = (
+    "Decode from fMRI what a person is doing, in each trial and each frame, and show what in the brain says so."
+)
 POSITIONALS = {
     "bids_dir": "the raw BIDS dataset or its preprocessed derivatives; the other is found",
     "output_dir": "folder for the results",
@@ -96,15 +99,18 @@ def _run(arguments: Sequence[str]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     logger, console = logging.getLogger("bids_decode"), logging.StreamHandler()
     console.setLevel(logging.INFO)
     logger.addHandler(console)
     # A scheduler's SIGTERM unwinds like Ctrl-C, so that temporary files go and workers stop.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        _run(sys.argv[1:] if arguments is None else arguments)
+        _run(arguments)
     except UserError as error:
         print(f"bids_decode: error: {error}", file=sys.stderr)
+        if error.remedy:
+            print(f"For example:\n{shlex.join(['bids_decode', *arguments, *error.remedy])}", file=sys.stderr)
         return error.exit_code
     except OSError as error:
         print(f"bids_decode: error: {error}. Finished results are kept for the next call.", file=sys.stderr)

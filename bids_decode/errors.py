@@ -5,6 +5,7 @@ class UserError(Exception):
     """Shown as a message with no traceback: say what was found, what is needed and what to do."""
 
     exit_code = 1
+    remedy: tuple[str, ...] = ()  # arguments that would mend the command
 
 
 class NotBidsError(UserError):

@@ -20,11 +20,16 @@ TOLERANCE = 1e-4  # seconds; above the error of onsets that passed through float
 
 @dataclass(frozen=True)
 class Event:
-    """Seconds from the start of the scan. A label of None marks time whose state is unknown."""
+    """Seconds from the start of the scan. A label of None marks time whose state is unknown.
+
+    trains, tests : whether it is selected to train a decoder, and to score one
+    """
 
     onset: float
     duration: float
     label: str | None
+    trains: bool = True
+    tests: bool = True
 
     @property
     def end(self) -> float:
@@ -75,13 +80,24 @@ def find_chains(events: Iterable[Event], max_gap: float) -> list[list[Event]]:
     busy_until = -math.inf
     for event in _in_order(events):
         last = chains[-1][-1] if chains else None
-        is_next = last and event.label is not None and event.label == last.label
+        is_next = last and event.label is not None and _kind(event) == _kind(last)
         if last and is_next and event.onset - last.end <= max_gap + TOLERANCE and busy_until <= last.end + TOLERANCE:
             chains[-1].append(event)
         else:
             chains.append([event])
         busy_until = max(busy_until, event.end)
     return chains
+
+
+def _kind(event: Event) -> tuple[str | None, bool, bool]:
+    return event.label, event.trains, event.tests
+
+
+def is_built_of_blocks(runs: Iterable[Sequence[Event]], max_gap: float) -> bool:
+    """Whether most of the runs' rows of conditions come in blocks."""
+    chains = [chain for events in runs for chain in find_chains(events, max_gap)]
+    blocked = find_blocked_labels(chains)
+    return 2 * sum(len(chain) for chain in chains if chain[0].label in blocked) > sum(map(len, chains))
 
 
 def find_blocked_labels(chains: Iterable[Sequence[Event]]) -> set[str | None]:

@@ -150,12 +150,14 @@ def read_tsv(path):
 
 
 def read_metrics(out, pattern="*"):
-    (path,) = out.glob(f"group/{pattern}_metrics.json")
+    """Of the frame decoder, unless the pattern names the trials."""
+    (path,) = (p for p in out.glob(f"group/{pattern}_metrics.json") if "trials" in pattern or "-trials" not in p.name)
     return json.loads(path.read_text())
 
 
-def read_predictions(out):
-    return pd.concat({path.name: read_tsv(path) for path in sorted(out.rglob("*_predictions.tsv"))})
+def read_predictions(out, *, trials=False):
+    paths = [path for path in sorted(out.rglob("*_predictions.tsv")) if ("desc-trials" in path.name) == trials]
+    return pd.concat({path.name: read_tsv(path) for path in paths})
 
 
 def snapshot(out, read=Path.read_bytes):

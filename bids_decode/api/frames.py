@@ -153,7 +153,7 @@ def read_signals(run: Run, chain: Chain, *, tr: float, cleaning: Cleaning | None
     confounds = no_confounds(n_frames)
     if is_file(scan.confounds):
         strategy = cleaning.denoise or ("none" if chain.causal else cleaning.default_denoise)
-        confounds = read_confounds(Path(scan.confounds), strategy, n_frames=n_frames)
+        confounds = read_confounds(Path(scan.confounds), strategy, cleaning.confound_columns, n_frames=n_frames)
     elif scan.confounds is not None:
         confounds = replace(confounds, regressors=np.asarray(scan.confounds, float).reshape(len(scan.confounds), -1))
     elif cleaning.denoise not in (None, "none"):

@@ -24,9 +24,9 @@ def read_states(
 ) -> np.ndarray:
     """(n_frames,) names of states, None where unknown, by the same rules as the command line."""
     path = Path(events)
-    rows = read_events([path], column=label_column)
+    rows = read_events([path], Labelling(label_column=(label_column,)))
     check_timing(rows, path, seconds=start + n_frames * tr)
-    joined, _ = interpret_events(rows, task="", label_map=label_map or {}, join_gap=join_gap)
+    joined = interpret_events(rows, task="", label_map=label_map or {}, join_gap=join_gap).events
     labels = {event.label: path for event in joined if event.label is not None}
     for error in check_spellings(labels, label_map or {}):
         raise error

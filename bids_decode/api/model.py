@@ -37,7 +37,7 @@ class TrainedModel:
     def __init__(self, folder: Path, *, participant: str | None, device: str) -> None:
         self._stored, self._device = open_model(folder), device
         self._basis, self._models = self._stored.basis, dict[int, Fit]()
-        self._settings, self._fold = Settings().with_options(**self._stored.options), 0
+        self._settings, self._fold = self._stored.settings, 0
         if participant is not None:
             # The first members are of the study that it was last trained on.
             members, label = self._stored.members, str(participant).removeprefix("sub-")

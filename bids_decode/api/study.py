@@ -20,6 +20,7 @@ class Results:
 
     def __init__(self, folder: str | os.PathLike[str], variant: str | None = None) -> None:
         self.folder, self.variant = Path(folder).expanduser().absolute(), variant
+        self._of_trials = False
 
     @property
     def report(self) -> Path:
@@ -29,7 +30,16 @@ class Results:
     def metrics(self) -> dict[str, dict[str, Any]]:
         """The content of metrics.json, by task."""
         records = (self._read(path) for path in self._read(find_summary(self.folder, None, self.variant))["results"])
-        return {record["task"]: record for record in records}
+        # A task's trial decoder is the answer only where it has no other, or where it is asked for.
+        ranked = sorted(records, key=lambda record: record.get("sample") != "trial")
+        return {record["task"]: record for record in ranked if record.get("sample") == "trial" or not self._of_trials}
+
+    @property
+    def trials(self) -> "Results":
+        """The results of the trial decoder."""
+        view = Results(self.folder, self.variant)
+        view._of_trials = True
+        return view
 
     def table(self, task: str, name: str) -> pd.DataFrame:
         """One of `metrics[task]["tables"]`, such as participants, confusion or importance."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from bids_decode.decoders.trials.design import Response
 from bids_decode.events import REST
 from bids_decode.settings import Settings
 from bids_decode.settings.attention import AttentionOptions
@@ -16,6 +17,7 @@ class Plan:
     """n_states : None for regression on `Samples.target`
     rest : the index of the baseline state
     checkpoints : somewhere that survives the process, so that a killed fit resumes
+    response, lag : for trials, the haemodynamic response, and the lag whose delay of it is favoured
     """
 
     decoder: str
@@ -28,6 +30,8 @@ class Plan:
     seed: int = 0
     device: str = "cpu"
     checkpoints: Stash | None = None
+    response: Response | None = None
+    lag: float | None = None
 
     @classmethod
     def of(

@@ -23,7 +23,7 @@ def fit_order_clocks(runs: Sequence[Samples], n_states: int) -> dict[str, np.nda
     by_order = defaultdict(list)
     for run in runs:
         by_order[run.order].append(run.labels)
-    return {order: fit_clock(runs, n_states).astype(np.int8) for order, runs in by_order.items()}
+    return {order: fit_clock(runs, n_states).astype(np.int16) for order, runs in by_order.items()}
 
 
 def read_clock(clock: np.ndarray, n_frames: int) -> np.ndarray:

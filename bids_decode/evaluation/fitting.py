@@ -14,6 +14,7 @@ from bids_decode.evaluation.controls import fit_clock, fit_order_clocks
 from bids_decode.evaluation.metrics import balanced_accuracy, count_confusion
 from bids_decode.evaluation.splits import cross_validate, list_splits
 from bids_decode.samples import Frames, Samples
+from bids_decode.settings.decoders import DECODERS
 from bids_decode.stash import select
 
 LONGEST_LAG = 10.0  # seconds
@@ -23,7 +24,7 @@ MOST_LAG_RUNS = 60
 
 @dataclass(frozen=True)
 class Fit:
-    """A trait has no `linear` and no clocks. `lag` is in seconds.
+    """Traits and trials have no `linear` and no clocks. `lag` is in seconds.
 
     skips_masked : whether masked frames are cut out of a run, so that their number cannot give a trait away
     """
@@ -80,6 +81,8 @@ def fit_decoder(
         model = model_class(plan.decoder).fit([run.without_masked() for run in recordings], plan, start=start)
         return Fit(plan.decoder, model, None, None, {}, lag, skips_masked=True)
     model = model_class(plan.decoder).fit(recordings, plan, start=start)
+    if DECODERS[plan.decoder].sample == "trial":
+        return Fit(plan.decoder, model, None, None, {}, lag)
     linear = model if plan.decoder == "linear" else _fit_linear(recordings, plan)
     clock = fit_clock([run.labels for run in recordings], plan.n_states)
     return Fit(plan.decoder, model, linear, clock, fit_order_clocks(recordings, plan.n_states), lag)

@@ -1,7 +1,7 @@
 """Held-out outcomes to the figures that users publish, and the tables behind them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class Outcome:
     order_clock : those of the clock for this run's order of blocks; None if the model never saw that order
     motion : those of a decoder of head motion; None if nothing is known of it
     lost : (n_features, n_states) right frames that are lost when each feature is zeroed
+    stretches : (n_trials,) the fold of each trial, where one run is split in time
     """
 
     run: str
@@ -40,7 +41,7 @@ class Outcome:
     displacement: float | None
     outputs: np.ndarray
     labels: np.ndarray
-    blocks: np.ndarray
+    blocks: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     linear: np.ndarray | None = None
     clock: np.ndarray | None = None
     reordered: np.ndarray | None = None
@@ -48,6 +49,7 @@ class Outcome:
     order_clock: np.ndarray | None = None
     motion: np.ndarray | None = None
     lost: np.ndarray | None = None
+    stretches: np.ndarray | None = None
 
     @property
     def decoder(self) -> np.ndarray:
@@ -128,7 +130,7 @@ def _summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     } | {name: metrics.accuracy(pool(outcomes, name)) for name in _list_controls(outcomes)}
 
 
-def _describe(own: Sequence[Outcome]) -> dict[str, Any]:
+def describe_outcomes(own: Sequence[Outcome]) -> dict[str, Any]:
     folds = {outcome.fold for outcome in own}
     known = [outcome.displacement for outcome in own if outcome.displacement is not None]
     return {
@@ -141,7 +143,7 @@ def _describe(own: Sequence[Outcome]) -> dict[str, Any]:
 def _tabulate_groups(outcomes: Sequence[Outcome], by: str, states: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(
         ({"run": name} if by == "run" else {})
-        | _describe(own)
+        | describe_outcomes(own)
         | _summarise(own)
         | {f"recall_{state}": value for state, value in zip(states, metrics.recall(pool(own)), strict=True)}
         for name, own in group_by(outcomes, by).items()
@@ -190,7 +192,7 @@ def _tabulate_time(outcomes: Sequence[Outcome]) -> Tables:
 def score_trait(outcomes: Sequence[Outcome], observed: dict[str, float], *, seed: int) -> tuple[dict[str, Any], Tables]:
     """A person's estimate is the mean over their usable frames."""
     table = pd.DataFrame(
-        _describe(own)
+        describe_outcomes(own)
         | {"observed": observed.get(label, np.nan), "predicted": np.vstack([o.outputs[o.usable] for o in own]).mean()}
         | {
             "usable_frames": np.mean([o.usable.sum() for o in own]),

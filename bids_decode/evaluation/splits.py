@@ -35,11 +35,18 @@ def list_splits(folds: Mapping[str, int], trained: Collection[str]) -> list[Spli
 
 
 def cross_validate(
-    runs: Mapping[str, Run], splits: Sequence[Split], fit: Callable[[list[Run]], Callable[[Run], Prediction]]
+    runs: Mapping[str, Run],
+    splits: Sequence[Split],
+    fit: Callable[[list[Run]], Callable[[Run], Prediction]],
+    *,
+    tested: Mapping[str, Run] | None = None,
 ) -> dict[str, Prediction]:
-    """Each tested run's prediction, from what `fit` makes of the training runs of its split."""
+    """Each tested run's prediction, from what `fit` makes of the training runs of its split.
+
+    In cross-decoding, `tested` has the runs with the labels that they are scored on.
+    """
     predictions: dict[str, Prediction] = {}
     for split in splits:
         predict = fit([runs[name] for name in split.train])
-        predictions |= {name: predict(runs[name]) for name in split.test}
+        predictions |= {name: predict((tested or runs)[name]) for name in split.test}
     return predictions

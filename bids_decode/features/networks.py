@@ -43,7 +43,7 @@ class Networks(Features):
     basis_name = "template"
     shaped_by = (
         *(field.name for field in fields(NetworkOptions) if field.name != "network_fit"),
-        *("mask", "template", "mesh", "denoise", "dummy_scans", "fd_threshold", "random_seed"),
+        *("mask", "template", "mesh", "denoise", "confound_columns", "dummy_scans", "fd_threshold", "random_seed"),
     )
     earlier: tuple[Record, Basis] | None = None
 

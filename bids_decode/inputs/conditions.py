@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from bids_decode.events import REST, Event, count_overlaps, join_events, qualify
@@ -25,24 +25,43 @@ LONGER_THAN_ANY_RUN = 1e9
 UNKNOWN_BACKGROUND = Event(-LONGER_THAN_ANY_RUN, 2 * LONGER_THAN_ANY_RUN, None)
 
 
-def interpret_events(
-    rows: Sequence[Event], *, task: str, label_map: LabelMap, join_gap: float
-) -> tuple[list[Event], list[str]]:
-    """Events in order, mapped and joined, and a note on each thing that was done to the rows.
+@dataclass(frozen=True)
+class Timeline:
+    """What the rows of one run mean.
 
-    A label that `label_map` names is the user's choice, so it is never taken for rest or for a marker.
+    events : in order, mapped and joined, as they label frames
+    trials : the selected rows of conditions, at their exact times
+    nuisance : the other rows but rest, as written. They evoke responses too
+    notes : on each thing that was done to the rows
     """
+
+    events: list[Event]
+    trials: list[Event]
+    nuisance: list[Event]
+    notes: list[str]
+
+
+def interpret_events(rows: Sequence[Event], *, task: str, label_map: LabelMap, join_gap: float) -> Timeline:
+    """A label that `label_map` names is the user's choice, so it is never taken for rest or for a marker."""
     counts: Counter[str] = Counter()
-    events = _map_labels(_close_quotes(_mend_times(rows, counts), label_map, counts), task, label_map, counts)
+    written = _close_quotes(_mend_times(rows, counts), label_map, counts)
+    events = _map_labels(written, task, label_map, counts)
+    nuisance = [row for row, event in zip(written, events, strict=True) if event.label is None]
     for marker in sorted(_find_markers(events) - set(label_map.values())):
         counts[f"named {marker!r} mark responses within trials, and are no state"] = _count(events, marker)
+        nuisance += [event for event in events if event.label == marker]
         events = [event for event in events if event.label != marker]
     events = _join_labels(events, task, label_map, counts)
+    unselected = {event for event in events if event.is_condition and not (event.trains or event.tests)}
+    counts["are not selected"] = len(unselected)
+    nuisance += [event for event in events if event in unselected]
+    events = [replace(event, label=None) if event in unselected else event for event in events]
+    trials = [event for event in events if event.is_condition]
     events, counts["joined to the next of the same label"] = join_events(events, join_gap)
     counts["overlap an earlier one of another label"] = count_overlaps(events)
     if label_map.get(REST, REST) is None:
         events.insert(0, UNKNOWN_BACKGROUND)
-    return events, [f"{count} event(s) {what}" for what, count in counts.items() if count]
+    return Timeline(events, trials, nuisance, [f"{count} event(s) {what}" for what, count in counts.items() if count])
 
 
 def _count(events: Sequence[Event], label: str) -> int:
@@ -131,10 +150,11 @@ def _join_labels(events: list[Event], task: str, label_map: LabelMap, counts: Co
             trials.append([event])
     joined = [event for event in events if not event.is_condition]
     for rows in trials:
-        labels = sorted({str(row.label) for row in rows})
+        # Where --select picks one of a trial's rows, that row names it.
+        labels = sorted({str(row.label) for row in [row for row in rows if row.trains or row.tests] or rows})
         name = "+".join(labels)
         counts["are listed under several labels, which are joined with +"] += len(labels) > 1
-        joined.append(
-            replace(rows[0], label=label_map.get(qualify(name, task, label_map), name) if labels[1:] else name)
-        )
+        label = label_map.get(qualify(name, task, label_map), name) if labels[1:] else name
+        trains, tests = any(row.trains for row in rows), any(row.tests for row in rows)
+        joined.append(replace(rows[0], label=label, trains=trains, tests=tests))
     return joined

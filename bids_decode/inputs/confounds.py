@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from bids_decode.errors import DataError
 from bids_decode.files import read_json
 from bids_decode.inputs import hcp
 from bids_decode.settings.study import Cleaning
-from bids_decode.tables import Table, read_table, simplify
+from bids_decode.tables import Table, matches_pattern, read_table, simplify
 
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 # Other names of fMRIPrep 1.1 differ from today's only in case and underscores.
@@ -53,7 +54,9 @@ def no_confounds(n_frames: int) -> Confounds:
     return Confounds(nothing, np.full(n_frames, np.nan), np.zeros(n_frames, bool), nothing)
 
 
-def read_confounds(path: Path, strategy: str, *, n_frames: int, stored: np.ndarray | None = None) -> Confounds:
+def read_confounds(
+    path: Path, strategy: str, further: Sequence[str] = (), *, n_frames: int, stored: np.ndarray | None = None
+) -> Confounds:
     """The table has a row for each of the `n_frames` acquired, or only for those that are `stored` in the image."""
     table = _read_hcp(path) if path.suffix == ".txt" else read_table(path, complete=True)
     rows = np.arange(n_frames)
@@ -64,10 +67,13 @@ def read_confounds(path: Path, strategy: str, *, n_frames: int, stored: np.ndarr
             f"{path} has {len(table.rows)} rows, but its image has {n_frames} frames. "
             "They must match: was one of them trimmed?"
         )
-    regressors = np.column_stack([np.empty((n_frames, 0)), *(_read_part(table, part) for part in STRATEGIES[strategy])])
+    parts = [_read_part(table, part) for part in STRATEGIES[strategy]]
+    regressors = np.column_stack([*parts, _read_columns(table, _find_columns(table, further))])
     if np.isnan(regressors[1:]).any():
         line = table.lines[1 + np.isnan(regressors[1:]).any(axis=1).argmax()]
-        raise DataError(f"{path}, line {line}: a confound that --denoise {strategy} needs is missing.")
+        raise DataError(
+            f"{path}, line {line}: a confound that --denoise {strategy} or --confound-columns needs is missing."
+        )
     non_steady = _read_columns(table, _numbered(table, "non_steady_state_outlier")) > 0
     motion = _read_columns(table, _motion_names(table) if all(map(table.has, _motion_names(table))) else [])
     return Confounds(regressors[rows], _read_displacement(table)[rows], non_steady[rows].sum(axis=1) > 0, motion[rows])
@@ -86,6 +92,18 @@ def _read_columns(table: Table, names: list[str]) -> np.ndarray:
     values = np.column_stack([np.empty((len(table.rows), 0)), *map(table.numbers, names)])
     values[0] = np.where(np.isnan(values[0]), values[1], values[0])  # n/a is normal in the first row
     return values
+
+
+def _find_columns(table: Table, patterns: Sequence[str]) -> list[str]:
+    """Runs have different numbers of columns such as motion_outlier*, and may have none."""
+    found = []
+    for pattern in (part.strip() for listed in patterns for part in listed.split(",") if part.strip()):
+        if "*" not in pattern and not table.has(pattern):
+            raise DataError(f"{table.path} has no column {pattern!r}, which --confound-columns names.")
+        found += [name for name in table.columns if matches_pattern(simplify(name), simplify(pattern))]
+    if patterns and not found and not all("outlier" in pattern for pattern in patterns):
+        raise DataError(f"No column of {table.path} matches --confound-columns {' '.join(patterns)}.")
+    return list(dict.fromkeys(found))
 
 
 def _motion_names(table: Table) -> list[str]:

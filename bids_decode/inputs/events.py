@@ -12,8 +12,10 @@ from bids_decode.errors import DataError
 from bids_decode.events import TOLERANCE, Event
 from bids_decode.files import read_json
 from bids_decode.inputs import hcp
+from bids_decode.inputs.columns import explain_absent_labels, select_rows
 from bids_decode.limits import MAX_EVENTS
-from bids_decode.tables import MISSING, NUMBER, read_table, simplify, tidy
+from bids_decode.settings.study import DEFAULT_LABEL_COLUMN, Labelling
+from bids_decode.tables import MISSING, NUMBER, Table, read_table, simplify, tidy
 
 # A label, or "task:label" for one task alone, to its state; None drops it.
 LabelMap = dict[str, str | None]
@@ -45,22 +47,24 @@ def read_label_map(path: Path | None) -> LabelMap:
     return label_map
 
 
-def read_events(paths: Sequence[Path], *, column: str) -> list[Event]:
+def read_events(paths: Sequence[Path], labelling: Labelling) -> list[Event]:
     """The rows as written: NaN for a missing time, and None for a missing label."""
-    if paths[0].suffix == ".txt":
-        return hcp.read_events(paths)
-    table = read_table(paths[0], required=["onset", "duration"])
+    table = _read_hcp(paths) if paths[0].suffix == ".txt" else read_table(paths[0], required=["onset", "duration"])
     if not table.rows:
         return []
     if len(table.rows) > MAX_EVENTS:
         raise DataError(f"{paths[0]} has {len(table.rows):,} rows, above the limit of {MAX_EVENTS:,}.")
-    if not table.has(column):
-        raise DataError(
-            f"{paths[0]} has no column {column!r}; it has {', '.join(filter(None, table.columns))}. "
-            "Name the one that holds the states with --label-column."
-        )
-    columns = table.numbers("onset").tolist(), table.numbers("duration").tolist(), table.text(column)
+    if absent := [column for column in labelling.columns if not table.has(column)]:
+        raise explain_absent_labels(table, absent[0], suggest=not labelling.label_column)
+    labels = ["+".join(filter(None, cells)) or None for cells in zip(*map(table.text, labelling.columns), strict=True)]
+    trains, tests = select_rows(table, labelling.select), select_rows(table, labelling.test_select or labelling.select)
+    columns = table.numbers("onset").tolist(), table.numbers("duration").tolist(), labels, trains, tests
     return [Event(*row) for row in zip(*columns, strict=True)]
+
+
+def _read_hcp(paths: Sequence[Path]) -> Table:
+    rows = [[repr(event.onset), repr(event.duration), event.label or ""] for event in hcp.read_events(paths)]
+    return Table(paths[0], ["onset", "duration", DEFAULT_LABEL_COLUMN], rows, list(range(1, len(rows) + 1)), " ")
 
 
 def check_timing(rows: Sequence[Event], path: Path, *, seconds: float) -> None:

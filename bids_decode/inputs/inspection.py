@@ -1,8 +1,10 @@
 """Everything about a run that can be known, or found wrong, without reading its image."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -29,6 +31,7 @@ class CheckedRun:
     """A run whose small files have been read. Arrays have one entry for each acquired frame.
 
     rows : the events as written; `events` are those after mapping and joining, None where there are none
+    trials, nuisance : the events that the trial decoder tells apart, and those that it only models
     left_out : why the run cannot be used, if so
     """
 
@@ -40,6 +43,8 @@ class CheckedRun:
     usable: np.ndarray
     rows: Sequence[Event] = ()
     events: Sequence[Event] | None = None
+    trials: Sequence[Event] = ()
+    nuisance: Sequence[Event] = ()
     notes: list[str] = field(default_factory=list)
     left_out: str | None = None
 
@@ -63,6 +68,22 @@ class CheckedRun:
     @property
     def labels(self) -> set[str]:
         return {event.label for event in self.events or () if event.label is not None}
+
+    def relabel(self, name: Callable[[Event], str | None]) -> Self:
+        """With each event of a condition named anew."""
+
+        def apply(events: Sequence[Event]) -> list[Event]:
+            return [replace(event, label=name(event)) if event.is_condition else event for event in events]
+
+        return replace(self, events=self.events and apply(self.events), trials=apply(self.trials))
+
+    @cached_property
+    def for_training(self) -> Self:
+        return self.relabel(lambda event: event.label if event.trains else None)
+
+    @cached_property
+    def for_testing(self) -> Self:
+        return self.relabel(lambda event: event.label if event.tests else None)
 
     def label_frames(self, states: Sequence[str], lag: float) -> np.ndarray:
         if self.events is None:
@@ -101,15 +122,18 @@ def inspect_run(
     with problems.collect():
         checked = _inspect_frames(run, settings)
     with event_problems.collect():
-        read = read_events(run.events, column=settings.labelling.column) if needs_events else []
+        read = read_events(run.events, settings.labelling) if needs_events else []
         if read and checked:
             check_timing(read, run.events[0], seconds=checked.onsets[-1] + checked.timing.tr)
         rows = read
     if checked is None or not rows:
         return checked if rows is not None else None
-    events, notes = interpret_events(rows, task=run.task, label_map=label_map, join_gap=settings.labelling.join_gap)
-    is_labelled = any(event.label is not None for event in events)
-    return replace(checked, rows=rows, events=events if is_labelled else None, notes=checked.notes + notes)
+    found = interpret_events(rows, task=run.task, label_map=label_map, join_gap=settings.labelling.join_gap)
+    is_labelled = bool(found.trials) or any(
+        event.label == REST for event in found.events if not settings.labelling.select
+    )
+    events, notes = found.events if is_labelled else None, checked.notes + found.notes
+    return replace(checked, rows=rows, events=events, trials=found.trials, nuisance=found.nuisance, notes=notes)
 
 
 def _inspect_frames(run: Run, settings: Settings) -> CheckedRun:
@@ -123,7 +147,11 @@ def _inspect_frames(run: Run, settings: Settings) -> CheckedRun:
     denoise = _choose_strategy(run, settings)
     confounds = no_confounds(n_frames)
     if run.confounds:
-        confounds = read_confounds(run.confounds, denoise, n_frames=n_frames, stored=timing.stored)
+        confounds = read_confounds(
+            run.confounds, denoise, cleaning.confound_columns, n_frames=n_frames, stored=timing.stored
+        )
+    elif cleaning.confound_columns:
+        raise DataError(f"{run.bold[0]} has no confounds table, which --confound-columns needs.")
     checked = CheckedRun(
         run=run,
         header=header,

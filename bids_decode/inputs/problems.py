@@ -31,4 +31,6 @@ class Problems:
         if messages:
             kind = next(kind for kind in type(errors[0]).__mro__ if kind is not NotDownloadedError)
             more = f"\n- and {len(messages) - MOST_SHOWN} more" if len(messages) > MOST_SHOWN else ""
-            raise kind(f"{len(messages)} problems:\n- " + "\n- ".join(messages[:MOST_SHOWN]) + more)
+            joined = kind(f"{len(messages)} problems:\n- " + "\n- ".join(messages[:MOST_SHOWN]) + more)
+            joined.remedy = errors[0].remedy
+            raise joined

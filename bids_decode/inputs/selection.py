@@ -12,6 +12,7 @@ from bids_decode.errors import MissingInputError, NothingMatchedError, UsageErro
 from bids_decode.files import read_json
 from bids_decode.inputs import hcp
 from bids_decode.inputs.datasets import list_participants
+from bids_decode.inputs.exclusions import find_excluded
 from bids_decode.inputs.flavours import Preference, choose_flavour, describe_space, keep_one_copy
 from bids_decode.inputs.names import KEYS, RUN_KEYS, identify_run, same
 from bids_decode.inputs.pairing import Index
@@ -51,24 +52,29 @@ def choose_runs(index: Index, participants: Sequence[str], selection: Selection,
             "each with <run>.nii.gz or <run>_Atlas[_MSMAll][_hp0_clean...].dtseries.nii. "
             "Runs joined end to end are not read."
         )
-    labels = _read_labels(index, copies, selection, preference)
+    labels, excluded = (
+        _read_labels(index, copies, selection, preference),
+        find_excluded(selection.exclude, copies, participants, index.participants),
+    )
     copies = [replace(run, is_rest=False) if run.task in labels.get("task", ()) else run for run in copies]
     training = read_filter(selection.bids_filter_file)
     filters = [training, read_filter(selection.test_filter_file)] if selection.test_filter_file else [training]
+    allowed = [run for run in copies if run.name not in excluded]
     wanted = [
-        run for run in copies if not run.is_rest and matches(run, labels) and any(matches(run, f) for f in filters)
+        run for run in allowed if not run.is_rest and matches(run, labels) and any(matches(run, f) for f in filters)
     ]
     if not wanted:
         names = _abridge(sorted({run.name for run in copies}))
         raise NothingMatchedError(f"No task run matches the selection. The runs are {names or 'none'}.")
     flavour = choose_flavour(wanted, selection.space, preference)
-    runs, rest = (keep_one_copy(own, flavour) for own in (wanted, [run for run in copies if run.is_rest]))
+    runs, rest = (keep_one_copy(own, flavour) for own in (wanted, [run for run in allowed if run.is_rest]))
     joined = _find_concatenations(runs + rest)
     runs, people = [run for run in runs if run.name not in joined], {run.participant for run in runs}
     rest = [run for run in rest if run.name not in joined and run.participant in people]
 
     kept, reason = {run.name for run in runs}, f"it has no copy in {describe_space(runs[0].space)}"
     left_out = {run.name: reason for run in wanted if run.name not in kept}
+    left_out |= dict.fromkeys(excluded, "--exclude names it")
     left_out |= dict.fromkeys(joined, "it is other runs joined end to end")
     left_out |= {f"sub-{label}": "no task run is selected" for label in participants if label not in people}
     left_out |= _never_preprocessed(index, participants, copies, labels | training)

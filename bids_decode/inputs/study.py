@@ -70,7 +70,7 @@ def check_study(
     """Inspect the selected runs of `participants`. Faults go to `problems`, and those runs are not listed."""
     chosen = choose_runs(index, participants, settings.selection, preference=preference)
     with_networks = settings.choose_features(format_of(chosen.runs[0].bold[0])) == "networks"
-    events_needed = not (settings.decoding.model or settings.decoding.target)
+    events_needed = settings.decoder.sample == "trial" or not (settings.decoding.model or settings.decoding.target)
     is_whole = len(participants) == len(index.participants) or len(participants) > 1
     if (
         events_needed
@@ -118,6 +118,8 @@ def check_study(
 def _lacks_events(checked: CheckedRun) -> str | None:
     if checked.run.is_rest or checked.events is not None:
         return None
+    if checked.rows and not any(row.trains or row.tests for row in checked.rows):
+        return f"no row of {checked.run.events[0].name} matches --select"
     return f"{checked.run.events[0].name} has no labelled event" if checked.run.events else "it has no events file"
 
 

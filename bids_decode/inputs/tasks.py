@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bids_decode.errors import DataError
-from bids_decode.events import NO_EVENT, REST
+from bids_decode.events import NO_EVENT, REST, as_block, find_chains, is_built_of_blocks
 from bids_decode.inputs.conditions import UNKNOWN_BACKGROUND
 from bids_decode.inputs.events import LabelMap, check_spellings
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.problems import Problems
-from bids_decode.limits import MAX_STATES
+from bids_decode.limits import MAX_CONDITIONS
 from bids_decode.settings import Settings
 
 # Events fill a run if they leave less than these shares of its frames, between them and at its ends.
@@ -38,7 +38,9 @@ def check_tasks(
         problems.errors += task.problems.errors
     if settings.selection.task or not any(task.runs for task in usable):
         problems.errors += faults.values()
-    runs = {run.name: run for task in usable for run in _drop_leftover_rest(task.runs, settings)}
+    runs = {
+        run.name: run for task in usable for run in _drop_leftover_rest(_join_blocks(task.runs, settings), settings)
+    }
     return runs, {f"task-{name}": str(fault).removesuffix(".") for name, fault in faults.items()}
 
 
@@ -46,15 +48,31 @@ def _find_fault(name: str, task: TaskEvents, settings: Settings, label_map: Labe
     errors = task.problems.errors
     if errors and not task.runs and all(isinstance(error, DataError) for error in errors):
         others = f" The events of all {len(errors)} runs of task {name} have such a fault." if errors[1:] else ""
-        return DataError(f"{errors[0]}{others}")
+        fault = DataError(f"{others.strip()} {errors[0]}" if errors[0].remedy else f"{errors[0]}{others}")
+        fault.remedy = errors[0].remedy
+        return fault
     sources = {label: run.run.events[0] for run in task.runs[::-1] for label in sorted(run.labels)}
-    if len(sources) > MAX_STATES and not settings.decoding.model:
+    if len(sources) > MAX_CONDITIONS and not settings.decoding.model:
         return DataError(
-            f"Task {name} has {len(sources)} states (see {task.runs[0].run.events[0]}); the limit is {MAX_STATES}. "
+            f"Task {name} has {len(sources)} states (see {task.runs[0].run.events[0]}); the limit is {MAX_CONDITIONS}. "
             "Choose another --label-column, or merge labels with --label-map."
         )
     misspelt = list(map(str, check_spellings(sources, label_map)))
     return DataError(" ".join(misspelt)) if misspelt else None
+
+
+def _join_blocks(runs: list[CheckedRun], settings: Settings) -> list[CheckedRun]:
+    """A block that is written as a row for each stimulus is one trial.
+
+    In an event-related task a repeated label stays two trials, or the labels would shape the regressors. Each person
+    is judged alone, as a participant's job sees no other.
+    """
+    gap, people = settings.labelling.join_gap, {run.participant for run in runs}
+    blocked = {label for label in people if is_built_of_blocks([r.trials for r in runs if r.participant == label], gap)}
+    return [
+        replace(run, trials=list(map(as_block, find_chains(run.trials, gap)))) if run.participant in blocked else run
+        for run in runs
+    ]
 
 
 def _drop_leftover_rest(runs: list[CheckedRun], settings: Settings) -> list[CheckedRun]:

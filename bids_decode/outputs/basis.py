@@ -66,9 +66,14 @@ class Basis:
         return len(self.names) or self.space.n_locations
 
     @property
+    def is_volumes(self) -> bool:
+        """Whether frames are kept as whole images."""
+        return "pooling" in self.about
+
+    @property
     def is_cached(self) -> bool:
         """Whether a run's signals are too wide for a table, and are kept as an array in the work folder."""
-        return "pooling" in self.about or (not self.names and self.n_features > WIDEST_TABLE)
+        return self.is_volumes or (not self.names and self.n_features > WIDEST_TABLE)
 
     @property
     def is_raw(self) -> bool:
@@ -83,7 +88,7 @@ class Basis:
     def chain(self, task: str, *, causal: bool, weights: Weights | None = None, space: Space | None = None) -> Chain:
         """How runs of `task` are read: through a person's own `weights` or box, or else through the group's."""
         space, covered = space or self.space, self.coverage(task)
-        if not (isinstance(space, VolumeSpace) and "pooling" in self.about):
+        if not (isinstance(space, VolumeSpace) and self.is_volumes):
             weights = self.maps() if weights is None and self.has_maps else weights
             return Chain(space=space, weights=weights, covered=covered, causal=causal)
         if covered is not None and self.is_per_person:

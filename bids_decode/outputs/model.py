@@ -12,6 +12,7 @@ from bids_decode.limits import MAX_MODEL_BYTES
 from bids_decode.outputs import names
 from bids_decode.outputs.basis import Basis, check_version, load_basis
 from bids_decode.outputs.store import Draft, Record, list_intact, read_record
+from bids_decode.settings import Settings
 from bids_decode.signals.signature import match_signatures
 
 if TYPE_CHECKING:
@@ -76,6 +77,12 @@ class StoredModel:
     def basis(self) -> Basis:
         return load_basis(self.folder / TEMPLATE)
 
+    @cached_property
+    def settings(self) -> Settings:
+        lists = {name: self.options.get(name, ()) for name in ("label_column", "confound_columns")}
+        tuples = {name: (own,) if isinstance(own, str) else tuple(own) for name, own in lists.items()}
+        return Settings().with_options(**self.options | tuples)
+
     def locate(self, fold: int) -> Path:
         """The record of a fold model, or of the final one for 0."""
         return self.folder / names.fold_folder(fold) / RECORD
@@ -119,6 +126,8 @@ def open_model(folder: Path) -> StoredModel:
         raise MissingInputError(
             f"{folder} holds no {RECORD}. Name a folder such as OUTPUT_DIR/models/task-x_desc-lstm."
         )
+    if found[0] != folder and len(found) > 1:  # a trial decoder runs beside every other, and must be named
+        found = [path for path in found if read_json(path / RECORD).get("decoder") != "trials"] or found
     if found[0] != folder and len(found) > 1:
         raise MissingInputError(f"{folder} holds several models. Name one:" + "".join(f"\n  {path}" for path in found))
     folder = found[0].resolve()

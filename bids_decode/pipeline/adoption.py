@@ -17,7 +17,7 @@ from bids_decode.settings.networks import NetworkOptions
 FIXED = ("decoder", "recipe", "causal", "features")
 # The other network options only shape the template.
 PERSONAL_FIT = tuple(f.name for f in fields(NetworkOptions) if f.name not in ("n_networks", "prune", "template_size"))
-PREPARATION = ("denoise", "default_denoise", "fd_threshold", *PERSONAL_FIT)
+PREPARATION = ("denoise", "default_denoise", "confound_columns", "fd_threshold", *PERSONAL_FIT)
 MEANING = ("label_column", "join_gap", "lag", "across_tasks", "target")
 
 
@@ -28,15 +28,20 @@ def record_options(settings: Settings, runs: Sequence[CheckedRun], basis_kind: s
     strategies = {run.denoise for run in runs}
     if len(strategies) == 1 and not settings.decoding.causal:
         options["denoise"] = strategies.pop()
-    options["features"] = basis_kind if basis_kind in ("networks", "atlas", "voxels") else None
-    return options | {"label_column": settings.labelling.column}
+    options["features"] = basis_kind if basis_kind != "parcels" else None
+    columns = settings.labelling.columns
+    return options | {"label_column": columns if columns[1:] else columns[0]}
 
 
 def adopt_options(settings: Settings, source: StoredModel | None) -> Settings:
     """`settings` with the decoder named, and with the model's options wherever the user gave none."""
     if source is None:
         return settings.with_options(decoder=settings.decoding.decoder or DEFAULT_DECODER)
-    given, changed, stored = settings.as_options(), settings.given, dict(source.options)
+    given, changed, stored = (
+        settings.as_options(),
+        settings.given,
+        source.settings.as_options() | vars(source.settings.cleaning),
+    )
     faults = [
         f"{spell(name)} is {given[name]}, but the model in {source.folder} was trained with {stored[name]}."
         for name in FIXED

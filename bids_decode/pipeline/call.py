@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from bids_decode.outputs.workspace import Workspace
 from bids_decode.pipeline.adoption import prefer
 from bids_decode.settings import Settings
 from bids_decode.targets.base import Target
+from bids_decode.targets.conditions import Conditions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,12 @@ class Call:
     def is_whole(self) -> bool:
         """Whether it goes on to scores and reports, unlike a job that does one stage or one fold."""
         return not self.settings.execution.stop_after and self.settings.decoding.fold is None
+
+    def narrow(self, target: Target) -> Self:
+        """The call for one target. The trial decoder that runs beside another starts from no model."""
+        if isinstance(target, Conditions) and self.settings.decoder.sample != "trial":
+            return replace(self, settings=self.settings.for_trials(), source=None, targets=[target])
+        return replace(self, targets=[target])
 
     def check_others(self, labels: Sequence[str], problems: Problems) -> Study:
         """The study of other people too. This job's own stay in it, so that a draw without any run is no error."""

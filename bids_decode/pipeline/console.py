@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from bids_decode.outputs.dataset import NAME
 from bids_decode.outputs.store import Record
 from bids_decode.pipeline.analyses.planning import announce_folds, draw_all_folds
 from bids_decode.pipeline.call import Call
-from bids_decode.report.cautions import list_limits, list_rivals
+from bids_decode.report.cautions import describe_balanced, judge_trials, list_limits, list_rivals
 from bids_decode.spreadsheet import format_table
 
 logger = logging.getLogger(NAME)
@@ -77,13 +78,17 @@ def announce_scores(name: str, record: Record) -> None:
     logger.info("%s: %s", name, record["model_summary"])
     for rival in list_rivals(record):
         logger.warning("%s: %s", name, rival)
-    if record.get("spearman_r") is not None:
+    if record["sample"] == "trial":
+        logger.info("%s: %s", name, judge_trials(record))
+    elif record.get("spearman_r") is not None:
         logger.info("%s: Spearman's r %.3f (p %.2g).", name, record["spearman_r"], record["permutation_p"])
     elif record.get("accuracy") is not None:
         others = ", ".join(
             f"{key} {value:.3f}" for key, value in ({"chance": record["chance"]} | record["controls"]).items()
         )
         logger.info("%s: held-out accuracy %.3f (%s).", name, record["accuracy"], others)
+        if among := record["conditions"]:
+            logger.info("%s: that counts rest as a state. Among conditions, %s.", name, describe_balanced(among))
         if record["clock_is_near"]:
             logger.warning(
                 "A clock that sees no brain data, only a run's order of blocks, gets %.3f, so this design cannot "
@@ -106,7 +111,8 @@ def announce_work(call: Call) -> None:
         announce_folds(draw_all_folds(call, {}))
         work = "predictions of the trained" if decoding.model else "cross-validation and a final model of the"
         for target in call.targets:
-            steps.append(f"task {target.task}: {work} {decoding.decoder} decoder, for {', '.join(target.outputs)}")
+            decoder = call.narrow(target).settings.decoding.decoder
+            steps.append(f"task {target.task}: {work} {decoder} decoder, for {', '.join(target.outputs)}")
         steps += ["reports"]
     logger.info("No problem found. Unless it is already current, this would be computed:\n- %s", "\n- ".join(steps))
 
@@ -118,6 +124,10 @@ def print_runs(study: Study, lag: float) -> None:
         text = format_table(pd.DataFrame(_describe_run(run, lag) for run in study.runs + rest), float_format=None)
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+
+
+def _list_counts(counts: dict[str, int]) -> str | None:
+    return ", ".join(f"{name}: {count}" for name, count in counts.items()) or None
 
 
 def _describe_run(checked: CheckedRun, lag: float) -> dict[str, object]:
@@ -133,5 +143,6 @@ def _describe_run(checked: CheckedRun, lag: float) -> dict[str, object]:
         "start": checked.timing.start,
         "frames": len(checked.usable),
         "usable": checked.usable.sum(),
-        "frames_per_state": ", ".join(f"{state}: {count}" for state, count in counts.items()) or None,
+        "frames_per_state": _list_counts(counts),
+        "trials_per_condition": _list_counts(Counter(sorted(str(trial.label) for trial in checked.trials))),
     }

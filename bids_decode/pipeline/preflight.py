@@ -34,7 +34,16 @@ from bids_decode.targets.planning import plan_targets
 
 # The options that leave the files that all decoders share as they are.
 DECODERS_OWN_SECTIONS = ("sequence", "attention", "execution")
-DECODERS_OWN_OPTIONS = ("decoder", "variant", "folds", "fold", "group_column", "no_explanation", "participant_label")
+DECODERS_OWN_OPTIONS = (
+    "decoder",
+    "variant",
+    "folds",
+    "fold",
+    "group_column",
+    "permutations",
+    "no_explanation",
+    "participant_label",
+)
 
 
 def check_everything(bids_dir: Path, output: Store, level: str, settings: Settings) -> Call:
@@ -129,24 +138,33 @@ def _keep_trainable(call: Call, problems: Problems) -> Call:
         try:
             draw_folds(call, identities, target)
         except UntrainableError as error:
-            faults[target.task] = error
+            faults[id(target)] = error
         except UserError as error:
             problems.errors.append(error)
-    if len(faults) == len(call.targets) or call.settings.selection.task:
-        problems.errors += faults.values()
-    left_out = call.study.left_out | {f"task-{task}": str(error).removesuffix(".") for task, error in faults.items()}
-    targets = [target for target in call.targets if target.task not in faults]
-    return replace(call, study=replace(call.study, left_out=left_out), targets=targets)
+    targets = [target for target in call.targets if id(target) not in faults]
+    answered, left_out = {target.task: index for index, target in reversed(list(enumerate(targets)))}, {}
+    for target in call.targets:
+        if (fault := faults.get(id(target))) is None:
+            continue
+        is_beside = call.narrow(target).settings != call.settings
+        if target.task in answered:
+            index, name = answered[target.task], "Trials" if is_beside else "Single frames"
+            is_plain = is_beside and len(set(target.runs[0].labels) - {REST}) < 2  # one condition needs no remark
+            notes = [] if is_plain else [f"{name} are not decoded. {fault}"]
+            targets[index] = replace(targets[index], notes=targets[index].notes + notes)
+        elif not is_beside:
+            left_out[f"task-{target.task}"] = str(fault).removesuffix(".")
+            problems.errors += [fault] if not targets or call.settings.selection.task else []
+    return replace(call, study=replace(call.study, left_out=call.study.left_out | left_out), targets=targets)
 
 
 def _check_source(call: Call, source: StoredModel) -> None:
     from bids_decode.decoders.base import model_class
-    from bids_decode.decoders.plan import Plan
 
     model, config = model_class(source.options["decoder"]), source.record()["config"]
-    for target in call.targets:
+    for target in (target for target in call.targets if call.narrow(target).source):
         if call.settings.decoding.fine_tune:
-            model.check_start(config, Plan.of(call.settings, target.states, device="cpu"))
+            model.check_start(config, target.plan(call.settings, device="cpu"))
             continue
         for tr in {run.timing.tr for run in target.runs}:
             model.check_tr(config, tr)

@@ -79,7 +79,10 @@ def _summarise_participant(
                 draft.sources = store.sources(run, events=True)
                 draft.add_table(store.root / listed["frames"], _tabulate_frames(run, listed["lag"]))
                 if run.rows:
-                    draft.add_table(store.root / listed["trials"], pd.DataFrame(map(asdict, run.rows)))
+                    draft.add_table(
+                        store.root / listed["trials"],
+                        pd.DataFrame(map(asdict, run.rows))[["onset", "duration", "label"]],
+                    )
     return slot.read()
 
 
@@ -95,7 +98,8 @@ def _describe_networks(networks: PersonalNetworks) -> dict[str, Any]:
 
 def _describe_run(call: Call, signals: Signals, analyses: Sequence[Analysis]) -> dict[str, Any]:
     run, stored = signals.run, signals.slot.read()
-    slot = next((own.predictions(run) for own in analyses if run.name in own.target.tested), None)
+    slots = {own.settings.decoder.sample: own.predictions(run) for own in analyses if run.name in own.target.tested}
+    slot, trials = slots.get("frame"), slots.get("trial")
     predicted = slot.read() if slot else {}
     lag = predicted.get("Lag", call.settings.labelling.nominal_lag)  # an automatic lag differs from fold to fold
     entities = names.add_variant(run.run.entities, call.settings.decoding.variant)
@@ -113,6 +117,8 @@ def _describe_run(call: Call, signals: Signals, analyses: Sequence[Analysis]) ->
         "frames": names.place(entities, "frames.tsv").as_posix(),
         "trials": names.place(entities, "trials.tsv").as_posix() if run.rows else None,
         "predictions": slot and call.store.relative(slot.path.with_suffix(".tsv")),
+        "trial_predictions": trials and call.store.relative(trials.path.with_suffix(".tsv")),
+        "trial_accuracy": trials and trials.read()["Accuracy"],
     }
 
 
@@ -162,7 +168,8 @@ def _summarise_group(
             for run in record["runs"]
         )
         draft.add_table(
-            store.root / summary["tables"]["runs"], runs.drop(columns=["lag", "frames", "trials", "predictions"])
+            store.root / summary["tables"]["runs"],
+            runs.drop(columns=["lag", "frames", "trials", "predictions", "trial_predictions"]),
         )
         if "quality" in tables:
             own = {f"sub-{label}": read_tsv(store.root / r["networks"]["quality"]) for label, r in people.items()}
@@ -174,7 +181,12 @@ def _withdraw_outdated(store: Store, kept: Sequence[str]) -> None:
     """Remove the pages of people outside this call that show predictions which are gone."""
     for path in store.root.glob("sub-*/sub-*_summary.json"):
         if (record := read_record(path)) and record["participant"] not in kept:
-            shown = [store.root / run["predictions"] for run in record["runs"] if run["predictions"]]
+            shown = [
+                store.root / run[key]
+                for run in record["runs"]
+                for key in ("predictions", "trial_predictions")
+                if run.get(key)
+            ]
             if not all(file.is_file() for file in shown):
                 store.remove(store.root / names.place_overview(record["participant"], "report.json"))
                 store.remove(path)

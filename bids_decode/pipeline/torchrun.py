@@ -49,8 +49,8 @@ def leading(call: Call) -> Iterator[None]:
         _share(None)
 
 
-def run_together(job: Callable[[], object]) -> None:
-    if _is_active():
+def run_together(job: Callable[[], object], *, shared: bool) -> None:
+    if shared and _is_active():
         _share(job)
     job()
 

@@ -2,12 +2,54 @@
 
 from typing import Any
 
-from bids_decode.report.wording import number, percent, seconds
+from bids_decode.report.wording import count, number, p_value, percent, seconds
+
+SIGNIFICANCE = 0.05
+RIVALS = {
+    "position": "A trial's place in the run alone gets {} with no brain data. The runs share their order, so condition "
+    "and position are one thing here. Test on runs in another order, with --test-filter-file.",
+    "duration": "The trials' durations alone get {} with no brain data, so the conditions also differ in how long "
+    "they last. Compare conditions of equal duration, with --select.",
+    "motion": "Head motion alone gets {} with no brain data, so it may explain this result.",
+}
+
+
+def describe_balanced(scores: dict[str, Any]) -> str:
+    low, high = map(percent, scores["balanced_accuracy_interval"])
+    return (
+        f"balanced accuracy is {percent(scores['balanced_accuracy'])} over {count(scores['n_trials'], 'trial')} "
+        f"(95% interval {low} to {high}; chance {percent(scores['balanced_chance'])})"
+    )
+
+
+def tells_apart(metrics: dict[str, Any]) -> bool:
+    """Whether the permutation test of a trial decoder shows it, and the decoder itself is above chance."""
+    p = metrics.get("permutation_p")
+    return p is not None and p < SIGNIFICANCE and metrics["balanced_accuracy"] > metrics["balanced_chance"]
+
+
+def judge_trials(metrics: dict[str, Any]) -> str:
+    if metrics["balanced_accuracy"] is None:
+        return "Trials were predicted, but none has a known condition and a model that never saw it."
+    test, scores = metrics["permutation"], f"{describe_balanced(metrics)}, and the AUC is {number(metrics['auc'])}"
+    if test is None:
+        return f"No test was run. Held-out {scores}."
+    if test["n_distinct"] * SIGNIFICANCE <= 1:
+        return (
+            f"This design cannot show whether the conditions differ: its labels can be arranged in only "
+            f"{count(test['n_distinct'], 'way')}. It needs more trials, or runs in other orders. Held-out {scores}."
+        )
+    verdict = (
+        "The conditions can be told apart"
+        if tells_apart(metrics)
+        else "This does not show that the conditions can be told apart"
+    )
+    return f"{verdict} ({p_value(test['p'])} by permutation): held-out {scores}."
 
 
 def list_rivals(metrics: dict[str, Any]) -> list[str]:
     """The nuisances that do about as well as the decoder. They are said before its score."""
-    rivals = []
+    rivals = [RIVALS[name].format(percent(metrics["controls"][name])) for name in metrics.get("rivals", ())]
     if metrics.get("motion_is_near"):
         score = percent(metrics["controls"]["motion"])
         rivals.append(f"Head motion alone gets {score} with no brain data, so it may explain this result.")

@@ -72,6 +72,11 @@ class Settings:
     def decoder(self) -> DecoderSpec:
         return DECODERS[self.decoding.decoder or DEFAULT_DECODER]
 
+    def for_trials(self) -> Self:
+        """The settings of the trial decoder that runs beside another."""
+        plain = replace(self, sequence=SequenceOptions(), attention=AttentionOptions())
+        return plain.with_options(decoder="trials", fine_tune=None)
+
     def choose_features(self, format: str) -> str:
         """The kind of features that is read from data in this format."""
         return choose_features(self.as_options(), format)

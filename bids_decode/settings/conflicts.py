@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from bids_decode.settings.declare import spell
 from bids_decode.settings.decoders import DECODERS, DEFAULT_DECODER, Values
 
-TRAINING_ONLY = ("fine_tune", "fold", "folds", "test_filter_file", "target", "across_tasks", "recipe")
+TRAINING_ONLY = ("fine_tune", "fold", "folds", "test_filter_file", "test_select", "target", "across_tasks", "recipe")
 FIXED_BY_MODEL = ("atlas", "mask", "template")
 NETWORK_FIT = ("sparsity", "smoothness", "fit_baseline")
 # Of the options for features and networks, those that each kind of features reads.
@@ -33,7 +33,7 @@ FEATURE_OPTIONS = {
 
 
 def choose_features(values: Values, format: str | None) -> str:
-    if DECODERS[values["decoder"] or DEFAULT_DECODER].reads_volumes:
+    if DECODERS[values["decoder"] or DEFAULT_DECODER].reads_volumes or values["features"] == "clips":
         return "clips"
     if format == "parcels":
         return "parcels"
@@ -57,6 +57,11 @@ def find_conflicts(values: Values, changed: Mapping[str, str], level: str) -> It
         yield "--features atlas needs --atlas."
     if values["causal"] and values["denoise"] not in (None, "none", "motion"):
         yield f"--denoise {values['denoise']} needs the whole run; with --causal choose none or motion."
+    if values["causal"] and values["confound_columns"]:
+        yield "--confound-columns does not go with --causal: a stream takes only the six motion parameters."
+    for name in ("select", "test_select"):
+        wrong = [rule for rule in values[name] if not re.fullmatch(r"[^=!<>]+=[^=].*", rule)]
+        yield from (f"{spell(name)} needs COLUMN=PATTERN, such as correct=1, not {rule!r}." for rule in wrong)
     if len(values["mesh"]) not in (0, 2):
         yield "--mesh needs two files: the left hemisphere, then the right."
     if values["device"] and not re.fullmatch(r"cpu|cuda(:\d+)?", values["device"]):

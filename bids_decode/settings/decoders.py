@@ -26,6 +26,7 @@ class DecoderSpec:
     predicts_traits: bool = False
     is_neural: bool = False  # it can use a GPU, and be fine-tuned
     reads_volumes: bool = False
+    sample: str = "frame"  # or "trial", if it is told when the events happened
     conflicts: Callable[[Values], Iterable[str]] = lambda values: ()
 
 
@@ -54,6 +55,13 @@ def _attention_conflicts(values: Values) -> Iterator[str]:
         yield "A trait is estimated without trials, so --target takes no --trial-margin."
     elif values["trial_margin"] is not None and values["clip_frames"] and values["recipe"] != "paper":
         yield "In the default recipe --trial-margin only sets the clip's length, as --clip-frames does. Drop one."
+
+
+def _trials_conflicts(values: Values) -> Iterator[str]:
+    if values["causal"]:
+        yield "Trials are estimated from whole runs, so --decoder trials cannot be --causal."
+    if values["lag"] == "auto":
+        yield "--lag auto has no effect on --decoder trials, which always fits the delay of the response."
 
 
 DECODERS = {
@@ -87,6 +95,12 @@ DECODERS = {
         title="random forest",
         model="bids_decode.decoders.forest:ForestModel",
         options=("recipe", "search", "forest_window"),
+    ),
+    "trials": DecoderSpec(
+        title="trial decoder",
+        model="bids_decode.decoders.trials.stored:TrialsModel",
+        sample="trial",
+        conflicts=_trials_conflicts,
     ),
 }
 DEFAULT_DECODER = "lstm"

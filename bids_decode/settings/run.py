@@ -12,7 +12,10 @@ class Decoding:
     """Decoding"""
 
     decoder: str | None = option(
-        None, str, "the model (default: lstm, or that of --model or --fine-tune)", choices=DECODERS
+        None,
+        str,
+        "the model; trials also runs beside the others (default: lstm, or that of --model or --fine-tune)",
+        choices=DECODERS,
     )
     recipe: str = option("default", str, "our training, or the papers' own", choices=["default", "paper"])
     variant: str | None = option(
@@ -28,6 +31,7 @@ class Decoding:
     model: Path | None = option(None, Path, "apply this trained model; events are optional", metavar="DIR")
     fine_tune: Path | None = option(None, Path, "start from this trained model", metavar="DIR")
     target: str | None = option(None, str, "predict this participants.tsv column", metavar="COLUMN")
+    permutations: int = option(1000, int, "permutations in each test; 0 skips the tests", minimum=0, maximum=100_000)
     no_explanation: bool = option(False, bool, "leave out sensitivity, embeddings and attention maps")
     random_seed: int = option(0, int, "seed of every random choice", minimum=0, maximum=2**31 - 1)
 

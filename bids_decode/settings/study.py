@@ -28,6 +28,9 @@ class Selection:
     )
     bids_filter_file: Path | None = option(None, Path, "JSON filter on the runs, in fMRIPrep's format")
     test_filter_file: Path | None = option(None, Path, "JSON filter for the runs on which held-out people are scored")
+    exclude: tuple[str, ...] = option(
+        (), str, "runs or people to leave out, by any entities, as in sub-03_run-2; or a file of them", many=True
+    )
     derivatives: Path | None = option(None, Path, "the preprocessed dataset, when it cannot be found")
     raw: Path | None = option(None, Path, "the raw dataset with the events, when it cannot be found")
     skip_bids_validator: bool = option(
@@ -70,6 +73,9 @@ class Cleaning:
         "confounds to regress out (default: motion15 where a run has confounds; none with --causal)",
         choices=["none", "motion", "motion15", "motion24", "simple", "gsr", "acompcor"],
     )
+    confound_columns: tuple[str, ...] = option(
+        (), str, "further columns of the confounds table to regress out; * stands for any text", many=True
+    )
     dummy_scans: int | None = option(
         None,
         int,
@@ -90,8 +96,22 @@ class Cleaning:
 class Labelling:
     """States"""
 
-    label_column: str | None = option(
-        None, str, "column of the events that names the state (default: trial_type, or that of --model)"
+    label_column: tuple[str, ...] = option(
+        (),
+        str,
+        "columns of the events that name the condition; several are joined with + (default: trial_type, or those "
+        "of --model)",
+        many=True,
+    )
+    select: tuple[str, ...] = option(
+        (),
+        str,
+        "only these rows of the events are samples; all must match, and a pattern may have * and commas",
+        many=True,
+        metavar="COLUMN=PATTERN",
+    )
+    test_select: tuple[str, ...] = option(
+        (), str, "score held-out data on these rows instead: cross-decoding", many=True, metavar="COLUMN=PATTERN"
     )
     label_map: Path | None = option(None, Path, "table or JSON file that renames, merges and drops labels")
     lag: float | Literal["auto"] | None = option(
@@ -109,8 +129,8 @@ class Labelling:
     )
 
     @property
-    def column(self) -> str:
-        return self.label_column or DEFAULT_LABEL_COLUMN
+    def columns(self) -> tuple[str, ...]:
+        return self.label_column or (DEFAULT_LABEL_COLUMN,)
 
     @property
     def nominal_lag(self) -> float:

@@ -3,16 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from bids_decode.decoders.plan import Plan
 from bids_decode.errors import DataError, NothingMatchedError
 from bids_decode.evaluation.scoring import Outcome, Tables
 from bids_decode.evaluation.splits import Split
 from bids_decode.inputs.inspection import CheckedRun
-from bids_decode.samples import Frames, Samples
+from bids_decode.samples import Frames
+from bids_decode.settings import Settings
+from bids_decode.stash import Stash
+
+if TYPE_CHECKING:
+    from bids_decode.evaluation.fitting import Fit
 
 
 class UntrainableError(DataError):
@@ -32,8 +38,10 @@ class HeldOut:
     scored: list[Outcome]
     splits: list[Split]
     units: dict[str, str]
-    read: Callable[[CheckedRun, float], Samples]
+    read: Callable[[CheckedRun, float], Any]
     seed: int
+    n_permutations: int
+    is_applied: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +51,8 @@ class Target(ABC):
     trained, tested : names of the runs that train a model, and of those that are predicted
     states : the columns of the probabilities; None where a number is predicted
     lag : in seconds. If `chooses_lag`, it only stands in until each fold has chosen its own
+    is_raw : the signals are undenoised intensities
+    splits_in_time : there is one run, whose stretches are held out from one another
     """
 
     task: str
@@ -52,6 +62,8 @@ class Target(ABC):
     lag: float
     chooses_lag: bool = False
     states: list[str] | None = None
+    is_raw: bool = False
+    splits_in_time: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -68,7 +80,17 @@ class Target(ABC):
         """What the run is trained on and scored against, for fingerprints."""
 
     @abstractmethod
-    def label(self, run: CheckedRun, values: Frames, *, unit: str, lag: float) -> Samples: ...
+    def label(self, run: CheckedRun, values: Frames, *, unit: str, lag: float) -> Any:
+        """The run as its decoder reads it."""
+
+    def plan(self, settings: Settings, *, device: str, checkpoints: Stash | None = None) -> Plan:
+        return Plan.of(settings, self.states, device=device, checkpoints=checkpoints)
+
+    def evaluate(self, fit: "Fit", run: CheckedRun, samples: Any, *, seed: list[int]) -> dict[str, np.ndarray]:
+        """The arrays of a held-out run's `Outcome`."""
+        from bids_decode.evaluation.held_out import evaluate
+
+        return evaluate(fit, samples, seed=seed)
 
     @abstractmethod
     def tabulate(self, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray) -> tuple[pd.DataFrame, float | None]:

@@ -1,33 +1,58 @@
 """From a study's runs to a target for each task."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from bids_decode.events import REST, order_states, qualify
+from bids_decode.events import REST, Event, order_states, qualify
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.study import Study
 from bids_decode.outputs.basis import ALL_TASKS
 from bids_decode.settings import Settings
 from bids_decode.targets.base import Target
+from bids_decode.targets.conditions import Conditions
 from bids_decode.targets.states import States
 from bids_decode.targets.trait import Trait, read_observed
 
+FEW_TRIALS = 10
+UNEQUAL = 3  # times as many trials in the commonest condition as in the rarest
+MOST_LISTED = 10
+
 
 def plan_targets(study: Study, settings: Settings, known: list[str] | None) -> list[Target]:
-    """`known` are the states of a model that is applied."""
-    by_task = defaultdict(list)
+    """For each task, the question that its design answers best comes first. An applied model has `known` states."""
+    by_task, targets = defaultdict(list), list[Target]()
     for run in study.runs:
         by_task[ALL_TASKS if settings.decoding.across_tasks else run.run.task].append(run)
-    if settings.decoding.target:
-        return [_plan_trait(study, settings, task, runs) for task, runs in sorted(by_task.items())]
-    return [_plan_states(study, settings, task, runs, known) for task, runs in sorted(by_task.items())]
+    for task, runs in sorted(by_task.items()):
+        if settings.decoding.target:
+            targets.append(_plan_trait(study, settings, task, runs))
+        elif settings.decoder.sample == "trial":
+            targets.append(_plan_conditions(study, settings, task, runs, known))
+        elif known or settings.decoding.fold is not None or not (study.is_aligned or len(study.tasks) == 1):
+            targets.append(_plan_states(study, settings, task, runs, known))
+        else:
+            states, trials = (
+                _plan_states(study, settings, task, runs, None),
+                _plan_conditions(study, settings, task, runs, None),
+            )
+            targets += [states, trials] if trials.are_blocks else [trials, states]
+    return targets
 
 
-def _divide(study: Study, runs: list[CheckedRun]) -> dict[str, Any]:
+def _describe(study: Study, settings: Settings, task: str, runs: list[CheckedRun]) -> dict[str, Any]:
+    """The fields that all targets have."""
     names, chosen = {run.name for run in runs}, study.chosen.tested
-    return {"runs": runs, "trained": names - (chosen or set()), "tested": names if chosen is None else names & chosen}
+    return {
+        "task": task,
+        "runs": runs,
+        "trained": names - (chosen or set()),
+        "tested": names if chosen is None else names & chosen,
+        "lag": settings.labelling.nominal_lag,
+        "is_raw": settings.decoder.reads_volumes and settings.decoding.recipe == "paper",
+    }
 
 
 def _plan_trait(study: Study, settings: Settings, task: str, runs: list[CheckedRun]) -> Trait:
@@ -36,8 +61,7 @@ def _plan_trait(study: Study, settings: Settings, task: str, runs: list[CheckedR
     if not settings.decoding.model:
         notes += [f"sub-{label} is left out: their {column} is n/a." for label in people if label not in observed]
         runs = [run for run in runs if run.participant in observed]
-    lag = settings.labelling.nominal_lag
-    return Trait(task=task, **_divide(study, runs), lag=lag, notes=notes, column=column, observed=observed)
+    return Trait(**_describe(study, settings, task, runs), notes=notes, column=column, observed=observed)
 
 
 def _plan_states(
@@ -46,15 +70,14 @@ def _plan_states(
     lag, notes = settings.labelling.nominal_lag, _compare_runs(runs)
     # The paper's 4D decoder tells the tasks themselves apart.
     if settings.decoding.across_tasks and settings.decoding.recipe == "paper" and settings.decoder.reads_volumes:
-        runs = [_rename(run, dict.fromkeys(run.labels - {REST}, run.run.task)) for run in runs]
+        runs = [run.relabel(partial(_name_after_task, run.run.task)) for run in runs]
     else:
-        apart = set(known or _keep_apart(study, runs, notes))
-        runs = [_rename(run, {label: qualify(label, run.run.task, apart) for label in run.labels}) for run in runs]
+        runs = _qualify(runs, known or _keep_apart(study, runs, notes))
     labels = {label for run in runs for label in run.labels}
     states = known or order_states({state for run in runs for state in run.count_frames(lag)})
     if others := sorted(labels - set(states)):
         notes.append(
-            f"The model does not know {', '.join(others[:20])}, so those frames, and runs with no other label, are "
+            f"The model does not know {_abridge(others)}, so those frames, and runs with no other label, are "
             f"predicted but not scored. Its states are {', '.join(states)}; see --label-map and --fine-tune."
             if known
             else f"No usable frame falls in any event of {', '.join(others)}, so these are no states."
@@ -62,12 +85,53 @@ def _plan_states(
     if known:  # scoring rest alone would give a figure that means nothing
         runs = [run if run.labels & (set(known) - {REST}) else replace(run, events=None) for run in runs]
     chooses_lag = settings.labelling.lag == "auto"
-    return States(task=task, **_divide(study, runs), lag=lag, chooses_lag=chooses_lag, notes=notes, states=states)
+    return States(**_describe(study, settings, task, runs), chooses_lag=chooses_lag, notes=notes, states=states)
 
 
-def _rename(run: CheckedRun, states: dict[str, str]) -> CheckedRun:
-    events = run.events and [replace(e, label=e.label and states.get(e.label, e.label)) for e in run.events]
-    return replace(run, events=events)
+def _plan_conditions(
+    study: Study, settings: Settings, task: str, runs: list[CheckedRun], known: list[str] | None
+) -> Conditions:
+    notes = _compare_runs(runs)
+    runs = _qualify([run for run in runs if run.trials] or runs, known or _keep_apart(study, runs, notes))
+    counts = Counter(str(trial.label) for run in runs for trial in run.trials)
+    fields = _describe(study, settings, task, runs)
+    states = known or order_states(_find_recurring(runs, fields["trained"]))
+    if others := order_states(counts.keys() - set(states)):
+        cause = "The model does not know" if known else "Training and test cannot both have"
+        notes.append(f"{cause} {_abridge(others)}, so those trials are modelled but not scored.")
+    if rare := [state for state in states if 0 < counts[state] < FEW_TRIALS < max(counts.values())]:
+        notes.append(f"There are fewer than {FEW_TRIALS} trials of {_abridge(rare)}, so their recall is rough.")
+    if (sizes := [counts[state] for state in states if counts[state]]) and max(sizes) >= UNEQUAL * min(sizes):
+        notes.append(f"The conditions have {min(sizes)} to {max(sizes)} trials. The trial decoder weighs them alike.")
+    is_clean = not (settings.decoding.causal or settings.choose_features(study.format) == "clips")
+    return Conditions(
+        **fields, notes=notes, states=states, is_clean=is_clean, splits_in_time=len(runs) == 1 and not known
+    )
+
+
+def _find_recurring(runs: list[CheckedRun], trained: set[str]) -> set[str]:
+    """The conditions that train a model and come again in another person or, failing that, another run or trial."""
+    n_people, places, taught = len({run.participant for run in runs}), defaultdict(set), set()
+    for run in runs:
+        for trial in run.trials:
+            places[str(trial.label)].add(run.participant if n_people > 1 else run.run.scan if runs[1:] else trial.onset)
+            taught |= {str(trial.label)} if trial.trains and run.name in trained else set()
+    return {label for label in taught if len(places[label]) > 1}
+
+
+def _abridge(names: Sequence[str]) -> str:
+    return ", ".join(names[:MOST_LISTED]) + (f" and {len(names) - MOST_LISTED} more" if names[MOST_LISTED:] else "")
+
+
+def _name_after_task(task: str, event: Event) -> str:
+    return task
+
+
+def _qualify(runs: list[CheckedRun], apart: Collection[str]) -> list[CheckedRun]:
+    def name(task: str, event: Event) -> str:
+        return qualify(str(event.label), task, apart)
+
+    return [run.relabel(partial(name, run.run.task)) for run in runs]
 
 
 def _keep_apart(study: Study, runs: list[CheckedRun], notes: list[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -12,9 +12,10 @@ import pandas as pd
 from bids_decode.evaluation import metrics
 from bids_decode.evaluation.lag import find_better_lag
 from bids_decode.evaluation.motion import describe_motion, fit_motion
-from bids_decode.evaluation.scoring import Tables, pool, score_states
+from bids_decode.evaluation.scoring import Outcome, Tables, pool, score_states
 from bids_decode.evaluation.splits import Split, cross_validate
-from bids_decode.events import REST
+from bids_decode.evaluation.trials.scores import TrialScores, score_trials
+from bids_decode.events import REST, TOLERANCE, lag_in_frames
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.limits import MAX_STATES
 from bids_decode.outputs.fingerprints import fingerprint
@@ -38,7 +39,7 @@ class States(Target):
 
     def label(self, run: CheckedRun, values: Frames, *, unit: str, lag: float) -> Samples:
         labels = run.label_frames(self.states, lag)
-        return Samples(values, labels, run.usable, run.timing.tr, unit, order=self._name_order(run))
+        return Samples(values, labels, run.usable, run.timing.tr, unit, is_raw=self.is_raw, order=self._name_order(run))
 
     def _name_order(self, run: CheckedRun) -> str:
         """The same for runs whose states follow one another in the same order."""
@@ -46,10 +47,13 @@ class States(Target):
         labels = (event.label for event in run.events or () if event.label in states)
         return fingerprint([label for label, _ in groupby(labels)])
 
+    @cached_property
+    def _taught(self) -> dict[str, set[str]]:
+        """The states that each run has a usable training frame of."""
+        return {run.name: set(run.for_training.count_frames(self.lag)) for run in self.runs}
+
     def _find_states(self, names: Iterable[str]) -> set[str]:
-        """Those that have a usable frame in these runs."""
-        wanted = set(names)
-        return {state for run in self.runs if run.name in wanted for state in run.count_frames(self.lag)}
+        return {state for name in names for state in self._taught[name]}
 
     def check_trainable(self) -> None:
         super().check_trainable()
@@ -64,10 +68,11 @@ class States(Target):
                 f"Task {self.task} has {len(self.states)} states (see {source}); the limit is {MAX_STATES}. "
                 "Choose another --label-column, or merge labels with --label-map."
             )
-        if not (tested := self._find_states(self.tested) - {REST}) & trained:
+        tested = {state for run in self.tested_runs for state in run.for_testing.count_frames(self.lag)} - {REST}
+        if not tested & trained:
             raise UntrainableError(
-                f"The tested runs of task {self.task} have {', '.join(sorted(tested)) or 'only rest'}, which no "
-                f"training run has; those have {', '.join(sorted(trained))}. Match the labels with --label-map."
+                f"The tested events of task {self.task} have {', '.join(sorted(tested)) or 'only rest'}, which no "
+                f"training event has; those have {', '.join(sorted(trained))}. Match the labels with --label-map."
             )
 
     def list_gaps(self, splits: Sequence[Split]) -> list[str]:
@@ -95,21 +100,42 @@ class States(Target):
         if others:
             scores["accuracy_on_other_runs"] = metrics.accuracy(pool(others))
         scores["orders"]["n_orders"] = len({self._name_order(run) for run in self.runs if run.events})
+        scores["conditions"] = self._score_conditions(held_out.scored)
         return scores | {"better_lag": self._check_lag(held_out)}, tables
+
+    def _score_conditions(self, outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
+        """How well trials are told apart by the mean probabilities of their frames, with rest left out."""
+        runs, trials, probabilities = {run.name: run.for_testing for run in self.runs}, [], []
+        codes: dict[str | None, int] = {state: index for index, state in enumerate(self.states) if state != REST}
+        for outcome in outcomes:
+            run = runs[outcome.run]
+            frames = _find_trial_frames(run, outcome.lag) & run.usable
+            labels = np.array([codes.get(trial.label, UNSCORED) for trial in run.trials], int)
+            scores = frames @ outcome.outputs * np.isin(np.arange(len(self.states)), list(codes.values()))
+            probabilities.append(scores / scores.sum(axis=1, keepdims=True).clip(np.finfo(np.float32).tiny))
+            trials.append(
+                Samples(scores, np.where(frames.any(axis=1), labels, UNSCORED), run.usable, outcome.tr, outcome.unit)
+            )
+        if len({label for own in trials for label in own.labels[own.scored]}) < 2:
+            return None
+        return summarise_trials(score_trials(trials, probabilities))
 
     def _decode_motion(self, held_out: HeldOut) -> dict[str, np.ndarray]:
         """Each run's confusion counts, if anything is known of its motion and something can be held out."""
         if all(run.mean_displacement is None and np.trim_zeros(run.usable).all() for run in self.runs):
             return {}
-        runs = {}
+        runs, tested = {}, {}
         for run in self.runs:
             lag, confounds = held_out.outcomes.get(run.name, held_out.scored[0]).lag, run.confounds
             values = describe_motion(confounds.motion, confounds.displacement, run.usable, tr=run.timing.tr, lag=lag)
-            runs[run.name] = self.label(run, values, unit=held_out.units[run.name], lag=lag)
+            runs[run.name] = self.label(run.for_training, values, unit=held_out.units[run.name], lag=lag)
+            tested[run.name] = self.label(run.for_testing, values, unit=held_out.units[run.name], lag=lag)
         splits = [replace(s, train=[name for name in s.train if runs[name].scored.any()]) for s in held_out.splits]
         if not all(split.train for split in splits):
             return {}
-        return cross_validate(runs, splits, partial(fit_motion, n_states=len(self.states), seed=held_out.seed))
+        return cross_validate(
+            runs, splits, partial(fit_motion, n_states=len(self.states), seed=held_out.seed), tested=tested
+        )
 
     def _check_lag(self, held_out: HeldOut) -> float | None:
         """A lag that fits clearly better. It is only reported: choosing by it would tune on the test runs."""
@@ -123,6 +149,24 @@ class States(Target):
             values = (values - values[usable].mean(axis=0)) * usable[:, None]  # the paper's clips are not centred
             narrowed.append(replace(samples, values=values))
         return find_better_lag(narrowed, lambda lag: [run.label_frames(self.states, lag) for run in runs], lag)
+
+
+def _find_trial_frames(run: CheckedRun, lag: float) -> np.ndarray:
+    """(n_trials, n_frames) the frames of each trial, which for a brief one is the first at or after its onset."""
+    times = run.onsets - lag_in_frames(lag, run.timing.tr) * run.timing.tr + TOLERANCE
+    spans = np.array([(trial.onset, trial.onset + max(trial.duration, run.timing.tr)) for trial in run.trials])
+    starts, stops = spans.reshape(-1, 2).T[:, :, None]
+    return (starts <= times) & (times < stops)
+
+
+def summarise_trials(scores: TrialScores) -> dict[str, Any]:
+    return {
+        "balanced_accuracy": scores.balanced_accuracy,
+        "balanced_accuracy_interval": scores.interval,
+        "balanced_chance": scores.balanced_chance,
+        "auc": scores.auc,
+        "n_trials": scores.n_trials,
+    }
 
 
 def tabulate_classes(states: Sequence[str], probabilities: np.ndarray, labels: np.ndarray) -> pd.DataFrame:

@@ -33,7 +33,7 @@ class Trait(Target):
 
     def label(self, run: CheckedRun, values: Frames, *, unit: str, lag: float) -> Samples:
         labels = np.where(run.usable, 0, UNSCORED)
-        return Samples(values, labels, run.usable, run.timing.tr, unit, target=self.observed.get(run.participant))
+        return Samples(values, labels, run.usable, run.timing.tr, unit, self.observed.get(run.participant), self.is_raw)
 
     def tabulate(self, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray) -> tuple[pd.DataFrame, float | None]:
         return pd.DataFrame({"onset": run.onsets.round(6), "state": None, "predicted": outputs[:, 0]}), None

@@ -1,6 +1,6 @@
 """One decoder on one target: its runs, its splits, and where each of its results goes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ from bids_decode.pipeline.adoption import record_options
 from bids_decode.pipeline.analyses.folds import Folds
 from bids_decode.pipeline.preparation.participants import Participant
 from bids_decode.pipeline.preparation.signals import Signals
-from bids_decode.samples import UNSCORED, Frames, Samples
+from bids_decode.samples import UNSCORED, Frames
 from bids_decode.settings import Settings
 from bids_decode.settings.run import Decoding
 from bids_decode.targets.base import Target
@@ -53,6 +53,7 @@ class Analysis:
     folds: Folds
     label_map: LabelMap
     source: StoredModel | None
+    loaded: dict[str, Frames] = field(default_factory=dict)
 
     @property
     def applied(self) -> StoredModel | None:
@@ -76,12 +77,23 @@ class Analysis:
             own.run.name: own for person in self.people.values() for own in person.signals if own.run.name in self.runs
         }
 
-    def read(self, run: CheckedRun, lag: float, values: Frames | None = None) -> Samples:
+    def read(self, run: CheckedRun, lag: float, values: Frames | None = None) -> Any:
         """The run as the decoder sees it. `values` spare loading its signals again."""
-        values = self.signals[run.name].load() if values is None else values
-        samples = self.target.label(run, values, unit=self.folds.unit[run.name], lag=lag)
-        labels = np.full_like(samples.labels, UNSCORED) if run.name in self.folds.unscored else samples.labels
-        return replace(samples, labels=labels, is_raw=self.basis.is_raw)
+        samples = self.target.label(
+            run, self.load(run.name) if values is None else values, unit=self.folds.unit[run.name], lag=lag
+        )
+        return (
+            replace(samples, labels=np.full_like(samples.labels, UNSCORED))
+            if run.name in self.folds.unscored
+            else samples
+        )
+
+    def load(self, name: str) -> Frames:
+        """All folds of trials run in one process, where reading the tables again would cost more than training."""
+        values = self.loaded[name] if name in self.loaded else self.signals[name].load()
+        if self.settings.decoder.sample == "trial":
+            self.loaded[name] = values
+        return values
 
     @cached_property
     def _digests(self) -> dict[str, str]:
@@ -109,7 +121,11 @@ class Analysis:
             "options": record_options(self.settings, self.target.runs, self.basis.kind),
             "label_map": self.label_map,
             "members": [member.describe(is_final=is_final) for member in members if member.fold != split.fold],
-            "folds": {str(own.fold): self._locate_model(own).fingerprint for own in self.folds.held_out if is_final},
+            "folds": {
+                str(own.fold): self._locate_model(own).fingerprint
+                for own in self.folds.held_out
+                if is_final and own.fold
+            },
         }
 
     def _locate_model(self, split: Split) -> Slot:

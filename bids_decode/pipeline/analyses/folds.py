@@ -53,6 +53,10 @@ def split_for_training(identities: Identities, target: Target, *, n_folds: int, 
     units, split_by = _name_units(identities, target)
     units, notes = _join_copies(identities, target, units, split_by)
     trained, tested = ({units[name] for name in names} for names in (target.trained, target.tested))
+    if target.splits_in_time:
+        members = _list_members(identities, target, dict.fromkeys(units, NEVER_HELD_OUT), split_by)
+        whole = Split(0, train=list(units), test=list(units))
+        return Folds(unit=units, fold=dict.fromkeys(units, 0), split_by=split_by, splits=[whole], members=members)
     if len(trained) < 2 and trained & tested:
         raise UntrainableError(
             f"Task {target.task} has one {split_by} to train on ({target.runs[0].run.bold[0].name}), so nothing can "

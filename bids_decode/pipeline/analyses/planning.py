@@ -1,6 +1,7 @@
 """From a checked call to its analyses."""
 
 import logging
+from dataclasses import replace
 
 from bids_decode.errors import OutputError, UsageError
 from bids_decode.outputs import names
@@ -22,10 +23,13 @@ def plan_analyses(call: Call, basis: Basis, people: dict[str, Participant]) -> l
         return []
     all_folds = draw_all_folds(call, {own.run.name: own.sign() for person in people.values() for own in person.signals})
     announce_folds(all_folds)
-    return [
-        Analysis(call.store, call.settings, basis, people, target, folds, call.study.label_map, call.source)
-        for target, folds in zip(call.targets, all_folds, strict=True)
-    ]
+    analyses = []
+    for target, folds in zip(call.targets, all_folds, strict=True):
+        own = call.narrow(target)
+        analyses.append(
+            Analysis(call.store, own.settings, basis, people, target, folds, call.study.label_map, own.source)
+        )
+    return analyses
 
 
 def draw_all_folds(call: Call, signatures: dict[str, str]) -> list[Folds]:
@@ -39,6 +43,9 @@ def announce_folds(all_folds: list[Folds]) -> None:
 
 
 def draw_folds(call: Call, identities: Identities, target: Target) -> Folds:
+    call = call.narrow(target)
+    if call.source is not identities.source:
+        identities = replace(identities, source=call.source)
     decoding, source, entities = call.settings.decoding, call.source, name_result(call.settings.decoding, target)
     if source and decoding.model:
         folds = split_for_applying(identities, target, source)

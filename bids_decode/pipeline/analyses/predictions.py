@@ -14,13 +14,14 @@ from bids_decode.resources import choose_device, using_threads
 
 
 def evaluate_split(analysis: Analysis, split: Split, device: str) -> None:
-    from bids_decode.evaluation.held_out import evaluate
-
     decoding, slot = analysis.settings.decoding, analysis.evaluation(split)
     fit, lag, tested, arrays = analysis.load_fit(split.fold, device), analysis.read_lag(split.fold), {}, {}
     for name in split.test:
-        samples = analysis.read(analysis.runs[name], lag)
-        arrays["runs", name] = evaluate(fit, samples, seed=[decoding.random_seed, crc32(name.encode())])
+        run = analysis.runs[name]
+        samples = analysis.read(run.for_testing, lag)
+        arrays["runs", name] = analysis.target.evaluate(
+            fit, run, samples, seed=[decoding.random_seed, crc32(name.encode())]
+        )
         if name in analysis.target.tested and samples.scored.any():
             tested[name] = samples
     if tested and not decoding.no_explanation:
@@ -67,11 +68,17 @@ def predict_runs(analysis: Analysis) -> None:
 
 
 def write_predictions(
-    analysis: Analysis, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray, *, lag: float
+    analysis: Analysis,
+    run: CheckedRun,
+    outputs: np.ndarray,
+    labels: np.ndarray,
+    *,
+    lag: float,
+    stretches: np.ndarray | None = None,
 ) -> None:
     store, fold, slot = analysis.store, analysis.folds.fold[run.name], analysis.predictions(run)
     table, accuracy = analysis.target.tabulate(run, outputs, labels)
-    table.insert(table.columns.get_loc("predicted") + 1, "fold", fold or None)
+    table.insert(table.columns.get_loc("predicted") + 1, "fold", (fold or None) if stretches is None else stretches)
     with store.writing(*slot, store.sources(run, events=True)) as draft:
         about: Record = {
             "RepetitionTime": run.timing.tr,

@@ -35,7 +35,7 @@ def locate_scores(analysis: Analysis) -> Slot:
         [(run.confounds.displacement, run.confounds.motion) for run in analysis.target.runs],
         _find_passband(analysis),
         (read_all_traits(analysis.store.datasets), analysis.target.notes, analysis.folds.notes),
-        bool(analysis.applied),
+        (bool(analysis.applied), analysis.settings.decoding.permutations),
     )
 
 
@@ -47,6 +47,7 @@ def is_scored(analysis: Analysis) -> bool:
 def score(analysis: Analysis) -> Record:
     if not is_scored(analysis):
         _write_scores(analysis)
+    analysis.loaded.clear()
     return locate_scores(analysis).read()
 
 
@@ -56,9 +57,8 @@ def _write_scores(analysis: Analysis) -> None:
     outcomes, predictions = read_outcomes(analysis), []
     for run in target.tested_runs:
         if not store.is_current(analysis.predictions(run)):
-            write_predictions(
-                analysis, run, outcomes[run.name].outputs, outcomes[run.name].labels, lag=outcomes[run.name].lag
-            )
+            own = outcomes[run.name]
+            write_predictions(analysis, run, own.outputs, own.labels, lag=own.lag, stretches=own.stretches)
         predictions.append(analysis.predictions(run).path)
     _remove_superseded(analysis, slot.path, predictions)
     scored = [own for name, own in outcomes.items() if name in target.tested and (own.labels >= 0).any()]
@@ -68,7 +68,7 @@ def _write_scores(analysis: Analysis) -> None:
         scores, tables = _measure(analysis, outcomes, scored) if scored else (dict(NO_SCORES), {})
         if scored and not analysis.settings.decoding.no_explanation:
             scores["explanation"] = choose_explanation(analysis).add_results(analysis, scored, draft, tables)
-        if "participants" in tables:
+        if "participants" in tables and analysis.settings.decoder.sample == "frame":
             tables |= _relate_to_traits(analysis, tables["participants"])
         tables |= _tabulate_training(models)
         files = {name: analysis.group_file(f"{name}.tsv") for name in tables}
@@ -86,7 +86,14 @@ def _measure(analysis: Analysis, outcomes: dict[str, Outcome], scored: list[Outc
         by_unit = assign_folds((own.unit for own in scored), decoding.folds, seed=decoding.random_seed)
         splits = list_splits({own.run: by_unit[own.unit] for own in scored}, units)
     held_out = HeldOut(
-        outcomes=outcomes, scored=scored, splits=splits, units=units, read=analysis.read, seed=decoding.random_seed
+        outcomes=outcomes,
+        scored=scored,
+        splits=splits,
+        units=units,
+        read=analysis.read,
+        seed=decoding.random_seed,
+        n_permutations=decoding.permutations,
+        is_applied=bool(analysis.applied),
     )
     return analysis.target.score(held_out)
 
@@ -152,6 +159,9 @@ def _describe(analysis: Analysis, scored: Sequence[Outcome], models: dict[int, R
         "task": target.task,
         "decoder": decoding.decoder,
         "title": config.get("title", analysis.settings.decoder.title),
+        "sample": analysis.settings.decoder.sample,
+        "select": analysis.settings.labelling.select,
+        "test_select": analysis.settings.labelling.test_select,
         "variant": decoding.variant,
         "recipe": decoding.recipe,
         "causal": decoding.causal,

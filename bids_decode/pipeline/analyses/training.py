@@ -38,8 +38,8 @@ def train(analysis: Analysis) -> None:
                 _run_split(*job)
     else:
         n_values = min(WIDEST_TABLE, analysis.basis.n_features) * sum(len(run.usable) for run in analysis.target.runs)
-        # On a GPU, folds take turns in this process, which owns it.
-        options = options if device == "cpu" else replace(options, nprocs=1)
+        # On a GPU, folds take turns in this process, which owns it. Those of trials end before a worker would start.
+        options = options if device == "cpu" and decoder.sample == "frame" else replace(options, nprocs=1)
         run_jobs(_run_split, jobs, options, title="Folds", n_bytes=BYTES_PER_VALUE * n_values)
     if untrained and splits == analysis.folds.splits:
         stored = set(analysis.models[0].path.parent.glob(f"fold-*/{RECORD}"))
@@ -61,22 +61,22 @@ def _run_split(analysis: Analysis, split: Split, device: str, training: bool, sc
     from bids_decode.decoders.distributed import join_group
 
     if training:
-        torchrun.run_together(partial(_fit, analysis, split, device))
+        fit = partial(_fit, analysis, split, device)
+        torchrun.run_together(fit, shared=analysis.settings.decoder.is_neural)
     if scoring:
         evaluate_split(analysis, split, join_group(device))
 
 
 def _fit(analysis: Analysis, split: Split, device: str) -> None:
     from bids_decode.decoders.distributed import join_group
-    from bids_decode.decoders.plan import Plan
     from bids_decode.evaluation.fitting import fit_decoder
 
     store, target, source, slot = analysis.store, analysis.target, analysis.source, analysis.models[split.fold]
     checkpoints = FileStash(
         store, store.work / "checkpoints" / f"{analysis.name}_fold-{split.fold}.json", slot.fingerprint
     )
-    plan = Plan.of(analysis.settings, target.states, device=join_group(device), checkpoints=checkpoints)
-    runs = [(analysis.runs[name], analysis.signals[name].load()) for name in split.train]
+    plan = target.plan(analysis.settings, device=join_group(device), checkpoints=checkpoints)
+    runs = [(analysis.runs[name].for_training, analysis.load(name)) for name in split.train]
     fit = fit_decoder(
         lambda lag: [analysis.read(run, lag, values) for run, values in runs],
         plan,

@@ -8,8 +8,11 @@ from typing import IO, Any, Self
 import numpy as np
 import pandas as pd
 
+from bids_decode.decoders.trials.design import expect_delay
+from bids_decode.decoders.trials.estimates import estimate_trials
 from bids_decode.events import REST
 from bids_decode.features.reading import read_run
+from bids_decode.features.trials import build_trial_run, canonical_response
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.outputs.basis import Basis
 from bids_decode.outputs.fingerprints import fingerprint
@@ -43,7 +46,7 @@ class CachedFrames:
 
 @dataclass(frozen=True)
 class Signals:
-    """A task run and where its results are. There is no `activation` until one is asked for, at a `lag`."""
+    """A task run and where its results are. `activation` and `estimates` are asked for at a `lag`."""
 
     store: Workspace
     basis: Basis
@@ -51,20 +54,33 @@ class Signals:
     slot: Slot
     activation: Slot | None = None
     lag: float = DEFAULT_LAG
+    estimates: Slot | None = None
 
     @property
     def is_current(self) -> bool:
-        return all(map(self.store.is_current, filter(None, [self.slot, self.activation])))
+        return all(map(self.store.is_current, filter(None, [self.slot, self.activation, self.estimates])))
 
     def with_activation(self, lag: float) -> Self:
         run, basis = self.run, self.basis
         if not run.labels - {REST}:
             return self
-        entities = run.run.entities | {key: run.run.space[key] for key in run.run.space.keys() & {"space"}}
         where = fingerprint(basis.space.describe(), basis.coverage(run.run.task))
         inputs = REVISION, where, self.store.digest(run), run.events, lag
-        slot = self.store.shared_slot(entities | {"desc": "activation"}, "statmap.json", *inputs)
+        slot = self.store.shared_slot(self._entities | {"desc": "activation"}, "statmap.json", *inputs)
         return replace(self, activation=slot, lag=lag)
+
+    def with_estimates(self, lag: float) -> Self:
+        run, basis = self.run, self.basis
+        if not run.trials:
+            return self
+        entities = self._entities | {"seg": basis.label, "desc": "trials"}
+        inputs = REVISION, self.slot.fingerprint, run.trials, run.nuisance, lag
+        return replace(self, estimates=self.store.shared_slot(entities, "statmap.json", *inputs), lag=lag)
+
+    @property
+    def _entities(self) -> dict[str, str]:
+        run = self.run.run
+        return run.entities | {key: run.space[key] for key in run.space.keys() & {"space"}}
 
     def load(self) -> Frames:
         self.slot.read()
@@ -83,11 +99,9 @@ class Signals:
         return draft.record["Signature"]
 
     def extract(self, chain: Chain) -> None:
-        """Write whichever of the signals and the activation maps are not current."""
-        store, run = self.store, self.run
-        if self.activation is None or store.is_current(self.activation):
-            found = read_run(chain, run)
-        else:
+        """Write whichever of the signals, the activation maps and the trials' estimates are not current."""
+        store, run, found = self.store, self.run, None
+        if self.activation and not store.is_current(self.activation):
             contrasts = design_contrasts(
                 run.events or (),
                 sorted(run.labels - {REST}),
@@ -104,7 +118,34 @@ class Signals:
                 draft.record |= {"LabelMap": contrasts.states, "Baseline": contrasts.baseline, "Lag": self.lag}
                 add_maps(draft, self.activation.path, self.basis.space, found.activation, contrasts.states)
         if not store.is_current(self.slot):
-            self._write(found, chain.grid)
+            self._write(found or read_run(chain, run), chain.grid)
+        if self.estimates and not store.is_current(self.estimates):
+            self._estimate(self.estimates, is_clean=not chain.causal)
+
+    def _estimate(self, slot: Slot, *, is_clean: bool) -> None:
+        store, run, basis, delay = self.store, self.run, self.basis, expect_delay(self.lag)
+        trials = build_trial_run(run, self.load(), [], unit="", lag=self.lag, is_clean=is_clean)
+        estimates, _ = estimate_trials(trials, canonical_response(), delay)
+        labels = [str(trial.label) for trial in run.trials]
+        with store.writing(*slot, store.sources(run, events=True)) as draft:
+            draft.record["Description"] = (
+                "Each trial's response, in SDs of the signal; missing where too little of it was measured."
+            )
+            draft.record |= {"Onsets": [t.onset for t in run.trials], "Durations": trials.durations, "Delay": delay}
+            if basis.names:
+                draft.add_table(
+                    slot.path.with_suffix(".tsv"), pd.DataFrame(estimates, columns=basis.names), LabelMap=labels
+                )
+            else:
+                draft.record["Maps"] = add_maps(draft, slot.path, basis.space, estimates, labels)
+
+    def read_estimates(self) -> np.ndarray:
+        """(n_trials, n_features), with NaN for a trial that has too little data."""
+        assert self.estimates
+        path, record = self.estimates.path, self.estimates.read()
+        if "Maps" in record:
+            return self.basis.space.read([path.with_name(name) for name in record["Maps"]])
+        return pd.read_csv(path.with_suffix(".tsv"), sep="\t", dtype=np.float32).to_numpy()
 
     def _write(self, found: Extraction, grid: VolumeSpace | None) -> None:
         store, run, path, values = self.store, self.run, self.slot.path, found.signals
@@ -133,11 +174,12 @@ def locate_signals(
     folder = store.work / "frames" if basis.is_cached else None
     # Each unaligned brain is cropped by its own masks.
     masks = [run.run.mask and store.checksum(run.run.mask) for run in runs] if basis.is_per_person else None
-    is_explained = not (settings.decoder.reads_volumes or decoding.no_explanation or labelling.lag == "auto")
+    is_explained = not (basis.is_volumes or decoding.no_explanation or labelling.lag == "auto")
     for run in runs:
         inputs = REVISION, basis.hash, networks and networks.fingerprint, masks, store.digest(run), decoding.causal
         slot = store.shared_slot(run.run.entities | named, "timeseries.json", *inputs, folder=folder)
         signals = Signals(store, basis, run, slot)
+        signals = signals if basis.is_volumes else signals.with_estimates(labelling.nominal_lag)
         located.append(signals.with_activation(labelling.nominal_lag) if is_explained else signals)
     return located
 

@@ -1,0 +1,86 @@
+"""Folds of trials. `folds` holds, for each run, an (n_trials,) array with the fold that tests each trial."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bids_decode.decoders.trials.design import EARLIEST, Response, TrialRun
+from bids_decode.decoders.trials.model import TrialModel, fit, predict
+from bids_decode.samples import UNSCORED, Frames
+
+N_STRETCHES = 12  # short stretches leave most of the run to train on
+
+
+def cut_stretches(run: TrialRun, n_folds: int = N_STRETCHES) -> np.ndarray:
+    """(n_trials,) folds from 1: stretches of time with equally many trials, whatever their conditions."""
+    ranks = np.searchsorted(np.sort(run.onsets), run.onsets)  # trials that begin together stay together
+    return np.unique(ranks * n_folds // max(len(ranks), 1), return_inverse=True)[1] + 1
+
+
+def find_training(run: TrialRun, tested: np.ndarray, response: Response) -> np.ndarray:
+    """(n_trials,) whether more than the response's length lies between a trial and every `tested` one."""
+    return ~_is_near(run.onsets - response.length, run.onsets + run.durations + response.length, run, tested)
+
+
+def list_folds(
+    runs: Sequence[TrialRun], folds: Sequence[np.ndarray], response: Response
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each fold, which trials train and which are tested, as masks over the scored trials of all runs."""
+    pairs, masks = list(zip(runs, folds, strict=True)), []
+    for fold in np.unique(np.concatenate(folds)):
+        train = [(find_training(run, own == fold, response) & run.trains)[run.scored] for run, own in pairs]
+        test = [((own == fold) & run.tests)[run.scored] for run, own in pairs]
+        masks.append((np.concatenate(train), np.concatenate(test)))
+    return [(train, test) for train, test in masks if train.any() and test.any()]
+
+
+def split(run: TrialRun, tested: np.ndarray, response: Response) -> tuple[TrialRun, TrialRun]:
+    """The training view and the test view of a run whose (n_trials,) `tested` trials are held out.
+
+    Training loses the frames that a tested trial's response can reach, and the labels of all trials near one.
+    The test view keeps all frames, because a stretch is too short to estimate confounds and the common response.
+    """
+    usable = run.usable & ~_is_near(run.times - response.length, run.times - EARLIEST, run, tested)
+    labels = np.where(find_training(run, tested, response) & run.trains, run.labels, UNSCORED)
+    training = replace(run, values=_Censored(run.values, usable), usable=usable, labels=labels)
+    return training, replace(run, labels=np.where(tested, run.labels, UNSCORED), withheld=np.flatnonzero(~tested))
+
+
+def cross_validate(
+    runs: Sequence[TrialRun],
+    folds: Sequence[np.ndarray],
+    n_conditions: int,
+    response: Response,
+    *,
+    lag: float | None = None,
+) -> tuple[list[np.ndarray], dict[int, TrialModel]]:
+    """Each run's (n_trials, n_conditions) held-out probabilities, and each fold's model."""
+    probabilities, models = [np.zeros((len(own), n_conditions)) for own in folds], {}
+    for fold in np.unique(np.concatenate(folds)).tolist():
+        views = {i: split(runs[i], own == fold, response) for i, own in enumerate(folds) if fold in own}
+        training = [views[i][0] if i in views else run for i, run in enumerate(runs)]
+        models[fold] = fit(training, n_conditions, response, lag=lag)
+        for i, (_, test) in views.items():
+            probabilities[i][folds[i] == fold] = predict(models[fold], test)[folds[i] == fold]
+    return probabilities, models
+
+
+def _is_near(starts: np.ndarray, stops: np.ndarray, run: TrialRun, tested: np.ndarray) -> np.ndarray:
+    """Whether each span of time touches a tested trial."""
+    onsets, ends = run.onsets[tested], (run.onsets + run.durations)[tested]
+    return ((starts[:, None] <= ends) & (onsets <= stops[:, None])).any(axis=1)
+
+
+@dataclass(frozen=True)
+class _Censored:
+    source: Frames
+    usable: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    def __getitem__(self, frames: Any, /) -> np.ndarray:
+        return self.source[frames] * self.usable[frames, None]

@@ -1,0 +1,63 @@
+"""The columns of an events table: choosing rows by them, and finding the one that names the conditions."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from bids_decode.errors import DataError
+from bids_decode.tables import NUMBER, Table, matches_pattern, simplify, tidy
+
+# Words in the names of columns that hold conditions, the likeliest first.
+NAMES_OF_CONDITIONS = ("condition", "categor", "genre", "class", "type", "choice", "chose", "stim")
+NAMES_OF_TIMES = re.compile(r"onset|duration|time|^rt|rt$|^sample$")
+MOST_VALUES_SHOWN = 6
+
+
+def select_rows(table: Table, rules: Sequence[str]) -> list[bool]:
+    """Whether each row matches every COLUMN=PATTERN. A missing cell matches the pattern n/a alone."""
+    selected = [True] * len(table.rows)
+    for rule in rules:
+        column, _, listed = rule.partition("=")
+        patterns, cells = [tidy(listed), *map(tidy, listed.split(","))], table.text(tidy(column))
+        wanted = {cell for cell in set(cells) if any(_matches(cell, pattern) for pattern in patterns)}
+        selected = [so_far and cell in wanted for so_far, cell in zip(selected, cells, strict=True)]
+    return selected
+
+
+def _matches(cell: str | None, pattern: str) -> bool:
+    """Spreadsheets write 1 as 1.0 or 1,0, and True as TRUE."""
+    if cell is None:
+        return pattern.lower() == "n/a"
+    if NUMBER.fullmatch(number := cell.replace(",", ".")) and NUMBER.fullmatch(pattern):
+        return float(number) == float(pattern)
+    return matches_pattern(cell, pattern) or cell.lower() == pattern.lower() in ("true", "false")
+
+
+def explain_absent_labels(table: Table, column: str, *, suggest: bool) -> DataError:
+    names = [name for name, count in Counter(filter(None, table.columns)).items() if count == 1]
+    values = {name: Counter(filter(None, table.text(name))) for name in names}
+    candidates = [name for name in names if _may_name_conditions(name, values[name])]
+    candidates.sort(key=lambda name: _rank(name, values[name]))
+    if not candidates:
+        return DataError(f"{table.path} has no column {column!r}, and none of {', '.join(names)} names conditions.")
+    lines = "".join(f"\n    --label-column {shlex.quote(name)}: {_abridge(values[name])}" for name in candidates)
+    error = DataError(f"{table.path} has no column {column!r}. Name the one that holds the conditions:{lines}")
+    error.remedy = ("--label-column", candidates[0]) if suggest else ()
+    return error
+
+
+def _may_name_conditions(name: str, counts: Counter[str]) -> bool:
+    are_measures = any(NUMBER.fullmatch(value) and not float(value).is_integer() for value in counts)
+    return bool(counts) and not are_measures and not NAMES_OF_TIMES.search(simplify(name))
+
+
+def _rank(name: str, counts: Counter[str]) -> tuple[bool, int, bool, int]:
+    """Columns that vary come first, then those with a telling name, then those whose values repeat."""
+    place = next((i for i, word in enumerate(NAMES_OF_CONDITIONS) if word in simplify(name)), len(NAMES_OF_CONDITIONS))
+    return len(counts) < 2, place, 2 * len(counts) > counts.total(), len(counts)
+
+
+def _abridge(counts: Counter[str]) -> str:
+    shown = ", ".join(f"{value} ({count})" for value, count in counts.most_common(MOST_VALUES_SHOWN))
+    return shown + (f" and {len(counts) - MOST_VALUES_SHOWN} more" if len(counts) > MOST_VALUES_SHOWN else "")
