@@ -54,6 +54,13 @@ class Features(ABC):
         return self.kind
 
     @property
+    def home(self) -> dict[str, str]:
+        """The entities that say whose basis it is: the study's, or one person's own."""
+        if self.settings.decoding.within_participant and len(self.study.tasks) == 1:
+            return {"sub": self.study.runs[0].participant, "space": self.study.space_name}
+        return {"tpl": self.study.space_name}
+
+    @property
     def owner(self) -> str | None:
         """The participant in whose own brain the basis lies, if it lies in one."""
         return self.study.runs[0].participant if self.pools_brains and not self.study.is_aligned else None
@@ -72,8 +79,7 @@ class Features(ABC):
         if n_people > 1:
             raise UsageError(
                 f"The images are in {study.space_name} space, where brains are not aligned, so {self.kind} cannot be "
-                "pooled across people. Use a standard --space, --decoder attention4d, or one --participant-label "
-                "with group."
+                "pooled across people. Use --within-participant, a standard --space, or --decoder attention4d."
             )
         for label, runs in study.tasks.items():
             sessions = {run.run.entities.get("ses", "") for run in [*runs, *study.network_runs.get(label, ())]}

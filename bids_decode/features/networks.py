@@ -59,7 +59,7 @@ class Networks(Features):
         if (record := read_record(path)) and (faults := self._list_faults(record)):
             raise UsageError(
                 f"The stored template is frozen, and {'; '.join(faults)}. Use its settings, or a new --variant or "
-                f"output folder, or delete {path.parent.parent} to build a new one."
+                f"output folder, or delete {path if 'sub' in self.home else path.parent.parent} to build a new one."
             )
 
     def serves(self, record: Record, draw_sample: Callable[[], Study] | None) -> bool:
@@ -180,7 +180,7 @@ class Networks(Features):
         runs, root = self._list_runs(sample), self.store.root
         draft.record["Runs"] = {run.name: self.store.digest(run) for run in runs}
         draft.record["Denoising"] = sorted({run.denoise for run in runs})
-        entities = {"tpl": basis.space_name, "task": name_task(runs), "atlas": basis.label}
+        entities = self.home | {"task": name_task(runs), "atlas": basis.label}
         path = root / names.place(names.add_variant(entities, self.store.variant), "probseg.json")
         add_networks(draft, path, basis, basis.networks().weights)
         if basis.space.format == "volume":

@@ -79,11 +79,17 @@ class CheckedRun:
 
     @cached_property
     def for_training(self) -> Self:
-        return self.relabel(lambda event: event.label if event.trains else None)
+        return self._select(lambda event: event.trains)
 
     @cached_property
     def for_testing(self) -> Self:
-        return self.relabel(lambda event: event.label if event.tests else None)
+        return self._select(lambda event: event.tests)
+
+    def _select(self, is_selected: Callable[[Event], bool]) -> Self:
+        """In cross-decoding, the other side's trials are nuisance. What sets the sides apart then drops out."""
+        kept, others = ([trial for trial in self.trials if is_selected(trial) == wanted] for wanted in (True, False))
+        relabelled = self.relabel(lambda event: event.label if is_selected(event) else None)
+        return replace(relabelled, trials=kept, nuisance=[*self.nuisance, *others])
 
     def label_frames(self, states: Sequence[str], lag: float) -> np.ndarray:
         if self.events is None:

@@ -26,6 +26,9 @@ class Index:
         self._list, self._recognise_home = cache(list_files), cache(recognise_home)
         self._find_sources = cache(datasets.find_sources)
 
+    def __reduce__(self) -> tuple[type, tuple[Datasets]]:
+        return Index, (self.datasets,)  # a worker lists the folders again
+
     def list_runs(self, participant: str) -> list[Run]:
         """Every run in every space that it comes in."""
         if self.datasets.is_hcp:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bids_decode.inputs.flavours import UNALIGNED
-from bids_decode.outputs.store import Draft
+from bids_decode.outputs.store import Draft, Store
 from bids_decode.spaces import nifti
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.volume import VolumeSpace
@@ -36,3 +36,11 @@ def add_maps(
         files.append(stem + part.extension)
         draft.add(record.with_name(files[-1]), part.write, LabelMap=list(labels), **about)
     return files
+
+
+def add_listed_maps(
+    draft: Draft, store: Store, record: Path, space: Space, maps: np.ndarray, labels: Sequence[str]
+) -> dict[str, list[str]]:
+    """As `add_maps`, and what a result's metrics say of them."""
+    files = add_maps(draft, record, space, maps, labels)
+    return {"files": [store.relative(record.with_name(file)) for file in files], "labels": list(labels)}

@@ -10,7 +10,7 @@ from bids_decode.outputs.store import ESCAPED
 from bids_decode.spreadsheet import unescape
 
 # Users' labels may look like numbers or like missing values.
-TEXT_COLUMNS = ("state", "label", "feature", "variable", "candidate", "task", "notes")
+TEXT_COLUMNS = ("state", "label", "feature", "region", "variable", "candidate", "task", "notes")
 
 
 def read_tsv(path: Path, *, is_trait: bool = False) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from bids_decode.features.base import Features
+from bids_decode.features.kinds import KINDS
 from bids_decode.inputs.problems import Problems
 from bids_decode.inputs.selection import choose_participants
 from bids_decode.inputs.study import Study, check_study
@@ -15,13 +16,17 @@ from bids_decode.outputs.model import StoredModel
 from bids_decode.outputs.workspace import Workspace
 from bids_decode.pipeline.adoption import prefer
 from bids_decode.settings import Settings
+from bids_decode.settings.study import SUBJECT
 from bids_decode.targets.base import Target
 from bids_decode.targets.conditions import Conditions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
-    """`source` is the model to apply or fine-tune. A job that only prepares participants has no `targets`."""
+    """`source` is the model to apply or fine-tune. A job that only prepares participants has no `targets`.
+
+    parts : a call for each person who is decoded alone. It is a study of one, and trains at either level
+    """
 
     settings: Settings
     store: Workspace
@@ -30,6 +35,7 @@ class Call:
     features: Features
     targets: list[Target]
     source: StoredModel | None
+    parts: Sequence["Call"] = ()
 
     @property
     def is_whole(self) -> bool:
@@ -41,6 +47,20 @@ class Call:
         if isinstance(target, Conditions) and self.settings.decoder.sample != "trial":
             return replace(self, settings=self.settings.for_trials(), source=None, targets=[target])
         return replace(self, targets=[target])
+
+    def with_settings(self, settings: Settings, study: Study | None = None) -> Self:
+        study = study or self.study
+        features = KINDS[settings.choose_features(study.format)](settings, self.store, study)
+        return replace(self, settings=settings, study=study, features=features, parts=())
+
+    def for_participant(self, label: str, problems: Problems) -> Self:
+        """Checked anew, so that the other people cannot make it differ from that person's own job."""
+        settings, mask = self.settings, self.settings.features.mask
+        if not settings.decoding.within_participant:  # only the searchlight asks for it
+            settings = settings.for_voxels().with_options(regions=(), group_column=None, within_participant=True)
+        settings = settings.with_options(participant_label=(label,), mask=mask and mask.replace(SUBJECT, label))
+        study = replace(self, settings=settings, study=self.study.of([])).check_others([label], problems)
+        return replace(self.with_settings(settings, study), at_group=True, targets=[])
 
     def check_others(self, labels: Sequence[str], problems: Problems) -> Study:
         """The study of other people too. This job's own stay in it, so that a draw without any run is no error."""

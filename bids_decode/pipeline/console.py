@@ -20,7 +20,7 @@ from bids_decode.outputs.dataset import NAME
 from bids_decode.outputs.store import Record
 from bids_decode.pipeline.analyses.planning import announce_folds, draw_all_folds
 from bids_decode.pipeline.call import Call
-from bids_decode.report.cautions import describe_balanced, judge_trials, list_limits, list_rivals
+from bids_decode.report.cautions import describe_balanced, judge_group, judge_trials, list_limits, list_rivals
 from bids_decode.spreadsheet import format_table
 
 logger = logging.getLogger(NAME)
@@ -70,7 +70,7 @@ def announce_study(call: Call) -> None:
         logger.warning("No selected event has these labels of --label-map: %s.", ", ".join(unused))
     if call.at_group and (fault := find_fault(datasets)):
         logger.warning("Accuracy is not related to participants.tsv: %s", fault)
-    for note in dict.fromkeys(note for target in call.targets for note in target.notes):
+    for note in dict.fromkeys(note for own in [call, *call.parts] for target in own.targets for note in target.notes):
         logger.warning(note)
 
 
@@ -99,6 +99,13 @@ def announce_scores(name: str, record: Record) -> None:
         logger.warning("%s: %s", name, limit)
 
 
+def announce_group(record: Record) -> None:
+    name = f"task-{record['task']}, {record['title']} within each participant"
+    for rival in list_rivals(record):
+        logger.warning("%s: %s", name, rival)
+    logger.info("%s: %s", name, judge_group(record))
+
+
 def announce_work(call: Call) -> None:
     """What a dry run says."""
     study, decoding, last = call.study, call.settings.decoding, call.settings.execution.stop_after
@@ -113,6 +120,10 @@ def announce_work(call: Call) -> None:
         for target in call.targets:
             decoder = call.narrow(target).settings.decoding.decoder
             steps.append(f"task {target.task}: {work} {decoder} decoder, for {', '.join(target.outputs)}")
+        for part in call.parts:
+            decoders = (f"task {own.task} ({part.narrow(own).settings.decoding.decoder})" for own in part.targets)
+            steps.append(f"sub-{part.study.runs[0].participant} alone: {', '.join(decoders)}")
+        steps += ["each region alone"] * bool(decoding.regions) + ["searchlights"] * bool(decoding.searchlight)
         steps += ["reports"]
     logger.info("No problem found. Unless it is already current, this would be computed:\n- %s", "\n- ".join(steps))
 

@@ -12,6 +12,7 @@ from bids_decode.pipeline.analyses.predictions import predict_runs
 from bids_decode.pipeline.analyses.scoring import score
 from bids_decode.pipeline.analyses.training import train
 from bids_decode.pipeline.call import Call
+from bids_decode.pipeline.group import Work, pool_people, work_on_parts
 from bids_decode.pipeline.preflight import check_everything
 from bids_decode.pipeline.preparation.basis import find_basis
 from bids_decode.pipeline.preparation.participants import prepare_participants
@@ -35,21 +36,34 @@ def run_level(bids_dir: Path, output_dir: Path, level: str, settings: Settings) 
         with providing_scratch(store.work), console.logging_to(store.root / "logs"), torchrun.leading(call):
             describe_dataset(store, call.study)
             console.announce_study(call)
-            _run_stages(call)
+            _run_call(call)
         if call.at_group and call.is_whole:
             sweep_leftovers([store.root, store.work], before=started)
 
 
-def _run_stages(call: Call) -> None:
+def _run_call(call: Call) -> None:
+    calls = call.parts if call.settings.decoding.within_participant else [call, *call.parts]
+    work_on_parts(call, _run_stages)
+    finished = [work for own in calls if (work := _run_stages(own))]
+    if call.is_whole:
+        pooled = pool_people(call, finished) if call.at_group and call.parts else []
+        for slot in pooled:
+            console.announce_group(slot.read())
+        summarise(call, finished, pooled)
+        labels = list(dict.fromkeys(label for work in finished for label in work.people))
+        write_reports(call.store, call.settings, labels, with_group=call.at_group)
+
+
+def _run_stages(call: Call) -> Work | None:
     last = call.settings.execution.stop_after
 
     basis = find_basis(call)
     if last == "template":
-        return
+        return None
 
     people = prepare_participants(call, basis)
     if last == "signals":
-        return
+        return None
 
     analyses = plan_analyses(call, basis, people)
     for analysis in analyses:
@@ -59,7 +73,4 @@ def _run_stages(call: Call) -> None:
         train(analysis)
         if call.is_whole:
             console.announce_scores(analysis.name, score(analysis))
-
-    if call.is_whole:
-        summarise(call, basis, people, analyses)
-        write_reports(call.store, call.settings, list(people), with_group=call.at_group)
+    return Work(call, basis, people, analyses)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from bids_decode.errors import OutputError, UsageError, UserError
+from bids_decode.errors import DataError, OutputError, UsageError, UserError
 from bids_decode.events import REST
 from bids_decode.features.base import check_fits
 from bids_decode.features.kinds import KINDS
@@ -24,14 +24,17 @@ from bids_decode.pipeline.analyses.identity import Identities
 from bids_decode.pipeline.analyses.planning import draw_folds
 from bids_decode.pipeline.call import Call
 from bids_decode.pipeline.console import print_runs
+from bids_decode.pipeline.explanations.where import check_where
 from bids_decode.pipeline.preparation.basis import check_basis
 from bids_decode.pipeline.reports import check_paths_are_free
 from bids_decode.resources import choose_device
 from bids_decode.settings import Settings
 from bids_decode.settings.conflicts import find_feature_conflicts
+from bids_decode.settings.study import SUBJECT
 from bids_decode.targets.base import UntrainableError
 from bids_decode.targets.planning import plan_targets
 
+MOST_REASONS = 20
 # The options that leave the files that all decoders share as they are.
 DECODERS_OWN_SECTIONS = ("sequence", "attention", "execution")
 DECODERS_OWN_OPTIONS = (
@@ -41,6 +44,8 @@ DECODERS_OWN_OPTIONS = (
     "fold",
     "group_column",
     "permutations",
+    "regions",
+    "searchlight",
     "no_explanation",
     "participant_label",
 )
@@ -74,21 +79,50 @@ def check_everything(bids_dir: Path, output: Store, level: str, settings: Settin
         targets=[],
         source=source,
     )
-    if not problems.errors and (applied or call.at_group):
-        with problems.collect():
-            call = replace(call, targets=plan_targets(study, settings, applied.states if applied else None))
-    _check_options(call, problems)
-    if study.runs:
-        with problems.collect():
-            check_basis(call)
-    if call.targets and not settings.execution.stop_after:
-        call = _keep_trainable(call, problems)
+    with problems.collect():
+        check_folders(store, datasets)
+    if not settings.decoding.within_participant:
+        call = _check_analyses(call, problems, must_decode=True)
+    if settings.decoding.within_participant or settings.decoding.searchlight:
+        call = _add_parts(call, problems)
     problems.raise_any()
     if source:
         _check_source(call, source)
     if call.is_whole:
         check_paths_are_free(call)
     return call
+
+
+def _check_analyses(call: Call, problems: Problems, *, must_decode: bool) -> Call:
+    """The call with its targets."""
+    applied = call.source if call.settings.decoding.model else None
+    if not problems.errors and (applied or call.at_group):
+        with problems.collect():
+            call = replace(call, targets=plan_targets(call.study, call.settings, applied.states if applied else None))
+    _check_options(call, problems)
+    if call.study.runs:
+        with problems.collect():
+            check_basis(call)
+    if call.targets and not call.settings.execution.stop_after:
+        call = _keep_trainable(call, problems, must_decode=must_decode)
+        with problems.collect():
+            check_where(call)
+    return call
+
+
+def _add_parts(call: Call, problems: Problems) -> Call:
+    """A person who cannot be decoded alone is left out, unless nobody can."""
+    problems.raise_any()
+    parts, left_out, labels = [], dict(call.study.left_out), list(call.study.tasks)
+    for label in labels:
+        part = _check_analyses(call.for_participant(label, problems), problems, must_decode=len(labels) == 1)
+        parts += [part] if part.targets else []
+        own = part.study.left_out.items() - call.study.left_out.items()
+        left_out |= {f"sub-{label}_{name}": reason for name, reason in sorted(own) if name.startswith("task-")}
+    if not parts and not problems.errors:
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(left_out.items())[:MOST_REASONS])
+        raise DataError(f"Nobody can be decoded alone:{reasons}")
+    return replace(call, parts=parts, study=replace(call.study, left_out=left_out))
 
 
 def _shapes_shared_files(settings: Settings) -> bool:
@@ -107,12 +141,14 @@ def _choose_label_map(settings: Settings, applied: StoredModel | None) -> LabelM
 
 def _check_options(call: Call, problems: Problems) -> None:
     settings, options = call.settings, call.settings.features
-    with problems.collect():
-        check_folders(call.store, call.store.datasets)
     problems.errors += map(
         UsageError, find_feature_conflicts(settings.as_options(), settings.changed(), call.study.format)
     )
-    named = [Path(value) for value in (options.atlas, options.mask) if value and Path(value).suffix]
+    given = [value for value in (options.atlas, options.mask, *settings.decoding.regions) if value]
+    if any(SUBJECT in value for value in given) and not settings.decoding.within_participant:
+        problems.errors.append(UsageError(f"A path with {SUBJECT} needs --within-participant."))
+    label = next(iter(call.study.tasks), "")
+    named = [Path(value.replace(SUBJECT, label)) for value in given if Path(value).suffix]
     for path in filter(None, [options.template, *options.mesh, *named]):
         with problems.collect():
             check_file(path)
@@ -129,7 +165,7 @@ def _check_is_no_result(path: Path, root: Path) -> None:
         raise OutputError(f"{path} is a result that this call may replace. Copy it out of {root}, and name the copy.")
 
 
-def _keep_trainable(call: Call, problems: Problems) -> Call:
+def _keep_trainable(call: Call, problems: Problems, *, must_decode: bool) -> Call:
     """A task that cannot be trained is a fault if it was asked for or is the last; otherwise it is left out."""
     # Without signatures the folds are provisional. Checksums are not stored while the folders may be wrong.
     store = replace(call.store, is_read_only=call.store.is_read_only or bool(problems.errors))
@@ -154,7 +190,7 @@ def _keep_trainable(call: Call, problems: Problems) -> Call:
             targets[index] = replace(targets[index], notes=targets[index].notes + notes)
         elif not is_beside:
             left_out[f"task-{target.task}"] = str(fault).removesuffix(".")
-            problems.errors += [fault] if not targets or call.settings.selection.task else []
+            problems.errors += [fault] if must_decode and (not targets or call.settings.selection.task) else []
     return replace(call, study=replace(call.study, left_out=call.study.left_out | left_out), targets=targets)
 
 

@@ -16,13 +16,14 @@ from bids_decode.inputs.datasets import generated_by, read_description
 from bids_decode.inputs.flavours import describe_space
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.outputs import names
-from bids_decode.outputs.basis import Basis
 from bids_decode.outputs.dataset import is_simulated
 from bids_decode.outputs.store import Record, Store, read_record
 from bids_decode.outputs.tables import read_tsv
+from bids_decode.outputs.workspace import Slot
 from bids_decode.pipeline.analyses.analysis import Analysis
 from bids_decode.pipeline.analyses.scoring import locate_scores
 from bids_decode.pipeline.call import Call
+from bids_decode.pipeline.group import Work
 from bids_decode.pipeline.preparation.networks import PersonalNetworks
 from bids_decode.pipeline.preparation.participants import Participant
 from bids_decode.pipeline.preparation.signals import Signals
@@ -37,7 +38,8 @@ STORED_NOTES = {
 }
 
 
-def summarise(call: Call, basis: Basis, people: dict[str, Participant], analyses: Sequence[Analysis]) -> None:
+def summarise(call: Call, finished: Sequence[Work], pooled: Sequence[Slot]) -> None:
+    """`pooled` are the group's results on the people who were decoded alone."""
     datasets = call.store.datasets
     description = read_description(datasets.raw or datasets.preprocessed)
     study = {
@@ -46,13 +48,23 @@ def summarise(call: Call, basis: Basis, people: dict[str, Participant], analyses
         "preprocessed_by": "HCP pipelines" if datasets.is_hcp else generated_by(datasets.preprocessed),
         "simulated": is_simulated(datasets),
         "space": describe_space(call.study.chosen.space),
-        "basis": call.store.relative(basis.path),
-        "template_hash": basis.hash,
     }
-    records = {label: _summarise_participant(call, study, person, analyses) for label, person in people.items()}
+    analyses, records = [analysis for work in finished for analysis in work.analyses], dict[str, Record]()
+    for work in finished:
+        about = study | {"basis": call.store.relative(work.basis.path), "template_hash": work.basis.hash}
+        for label in [label for label in work.people if label not in records]:
+            own = [analysis for analysis in analyses if label in analysis.people]
+            records[label] = _summarise_participant(work.call, about, work.people[label], own)
     if call.at_group:
-        _summarise_group(call, study, records, analyses)
-        _withdraw_outdated(call.store, list(people))
+        results = [locate_scores(own) for own in analyses if not own.settings.decoding.within_participant] + list(
+            pooled
+        )
+        # The page draws on the basis of a result with maps, if there is one.
+        drawn = max(
+            (slot.read() for slot in results), key=lambda record: not record["within"] or "explanation" in record
+        )
+        _summarise_group(call, study | {key: drawn[key] for key in ("basis", "template_hash")}, records, results)
+        _withdraw_outdated(call.store, list(records))
 
 
 def _summarise_participant(
@@ -60,17 +72,20 @@ def _summarise_participant(
 ) -> Record:
     store, left_out = call.store, call.study.left_out
     runs = [_describe_run(call, signals, analyses) for signals in person.signals]
+    alone = [own for own in analyses if own.settings.decoding.within_participant]
     summary = study | {
         "participant": person.label,
         "left_out": {name: why for name, why in left_out.items() if name.split("_")[0] == f"sub-{person.label}"},
         "networks": person.networks and _describe_networks(person.networks),
         "lag": runs[0]["lag"],
         "runs": runs,
+        "results": [store.relative(locate_scores(own).path) for own in alone],
     }
     upstream = [(own.slot.fingerprint, own.run.rows, own.run.events, own.run.confounds) for own in person.signals]
     digests = [
         own.predictions(run).fingerprint for own in analyses for run in person.runs if run.name in own.target.tested
     ]
+    digests += [locate_scores(own).fingerprint for own in alone]
     path = names.place_overview(person.label, "summary.json", call.settings.decoding.variant)
     if not store.is_current(slot := store.slot(path, summary, upstream, digests)):
         with store.writing(*slot, store.sources(*person.runs, events=True)) as draft:
@@ -98,7 +113,9 @@ def _describe_networks(networks: PersonalNetworks) -> dict[str, Any]:
 
 def _describe_run(call: Call, signals: Signals, analyses: Sequence[Analysis]) -> dict[str, Any]:
     run, stored = signals.run, signals.slot.read()
-    slots = {own.settings.decoder.sample: own.predictions(run) for own in analyses if run.name in own.target.tested}
+    slots = {
+        own.settings.decoder.sample: own.predictions(run) for own in analyses[::-1] if run.name in own.target.tested
+    }
     slot, trials = slots.get("frame"), slots.get("trial")
     predicted = slot.read() if slot else {}
     lag = predicted.get("Lag", call.settings.labelling.nominal_lag)  # an automatic lag differs from fold to fold
@@ -134,17 +151,15 @@ def _tabulate_frames(run: CheckedRun, lag: float) -> pd.DataFrame:
     )
 
 
-def _summarise_group(
-    call: Call, study: dict[str, Any], people: dict[str, Record], analyses: Sequence[Analysis]
-) -> None:
+def _summarise_group(call: Call, study: dict[str, Any], people: dict[str, Record], slots: Sequence[Slot]) -> None:
     store, variant = call.store, call.settings.decoding.variant
-    results = {slot.path: slot.read() for slot in map(locate_scores, analyses)}
+    results = {slot.path: slot.read() for slot in slots}
     frames = {record["frames"] for record in results.values()}
     others = {
         path: store.intact(path) for path in sorted(store.root.glob("group/*_metrics.json")) if path not in results
     }
     comparable = {path: record for path, record in others.items() if record and record["frames"] in frames}
-    tables = ["runs", "quality"] if call.study.network_runs else ["runs"]
+    tables = ["runs", "quality"] if all(record["networks"] for record in people.values()) else ["runs"]
     summary: Record = study | {
         "results": list(map(store.relative, results)),
         "comparable": list(map(store.relative, comparable)),

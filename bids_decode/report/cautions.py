@@ -78,3 +78,27 @@ def list_limits(metrics: dict[str, Any]) -> list[str]:
         kind = "band-pass" if high and low else next(iter(removed))
         limits.append(f"The data came filtered. The {kind} filter has removed {', and '.join(removed.values())}.")
     return limits
+
+
+def judge_group(metrics: dict[str, Any]) -> str:
+    """Accuracy cannot truly lie below chance, so the group's test shows only that some people have an effect."""
+    n_people, p, own = metrics["n_participants"], metrics["permutation_p"], metrics["significant"]
+    scores = (
+        f"Mean balanced accuracy is {percent(metrics['balanced_accuracy'])} over {count(n_people, 'participant')} "
+        f"(chance {percent(metrics['balanced_chance'])})."
+    )
+    if own["n_people"]:
+        low, high = map(percent, own["interval"])
+        scores += (
+            f" {own['n_significant']} of {own['n_people']} are significant on their own (95% interval {low} to {high})."
+        )
+    if p is None:
+        return f"No test was run. {scores}"
+    if 2**n_people * SIGNIFICANCE > 1 or n_people == 1:
+        verdict = (
+            "Decoding is above chance in at least some people"
+            if tells_apart(metrics)
+            else "This does not show decoding above chance"
+        )
+        return f"{verdict} ({p_value(p)}). {scores}"
+    return f"A test across people needs five or more. {scores}"

@@ -77,6 +77,12 @@ class Settings:
         plain = replace(self, sequence=SequenceOptions(), attention=AttentionOptions())
         return plain.with_options(decoder="trials", fine_tune=None)
 
+    def for_voxels(self) -> Self:
+        """The settings that give each trial's estimate in every voxel or vertex."""
+        return self.for_trials().with_options(
+            features="voxels", atlas=None, template=None, causal=False, no_explanation=True
+        )
+
     def choose_features(self, format: str) -> str:
         """The kind of features that is read from data in this format."""
         return choose_features(self.as_options(), format)

@@ -12,6 +12,11 @@ from bids_decode.settings.decoders import DECODERS, DEFAULT_DECODER, Values
 TRAINING_ONLY = ("fine_tune", "fold", "folds", "test_filter_file", "test_select", "target", "across_tasks", "recipe")
 FIXED_BY_MODEL = ("atlas", "mask", "template")
 NETWORK_FIT = ("sparsity", "smoothness", "fit_baseline")
+EXCLUSIVE = {
+    "within_participant": ("model", "fine_tune", "target", "fold", "group_column", "template_size"),
+    "searchlight": ("model", "fine_tune", "target", "fold"),
+    "regions": ("model", "target", "fold"),
+}
 # Of the options for features and networks, those that each kind of features reads.
 FEATURE_OPTIONS = {
     "networks": (
@@ -37,7 +42,9 @@ def choose_features(values: Values, format: str | None) -> str:
         return "clips"
     if format == "parcels":
         return "parcels"
-    return values["features"] or ("atlas" if values["atlas"] else "networks")
+    # What differs from one person to the next lies in fine patterns, which networks average away.
+    default = "voxels" if values["within_participant"] and not values["template"] else "networks"
+    return values["features"] or ("atlas" if values["atlas"] else default)
 
 
 def find_conflicts(values: Values, changed: Mapping[str, str], level: str) -> Iterator[str]:
@@ -62,6 +69,9 @@ def find_conflicts(values: Values, changed: Mapping[str, str], level: str) -> It
     for name in ("select", "test_select"):
         wrong = [rule for rule in values[name] if not re.fullmatch(r"[^=!<>]+=[^=].*", rule)]
         yield from (f"{spell(name)} needs COLUMN=PATTERN, such as correct=1, not {rule!r}." for rule in wrong)
+    for name, others in EXCLUSIVE.items():
+        clashing = [other for other in others if name in changed and other in changed]
+        yield from (f"{spell(name)} does not go with {spell(other)}." for other in clashing)
     if len(values["mesh"]) not in (0, 2):
         yield "--mesh needs two files: the left hemisphere, then the right."
     if values["device"] and not re.fullmatch(r"cpu|cuda(:\d+)?", values["device"]):
@@ -102,5 +112,7 @@ def find_feature_conflicts(values: Values, changed: Mapping[str, str], format: s
         yield from (
             f"{spell(name)} does not go with --template, which sets the maps." for name in fixed if name in changed
         )
+    if format == "parcels" and values["searchlight"]:
+        yield "--searchlight needs voxels or vertices, and these data are tables of parcels. Use --regions systems."
     if format == "volume" and values["mesh"]:
         yield "--mesh has no effect on volumes."

@@ -23,6 +23,25 @@ class Decoding:
     )
     causal: bool = option(False, bool, "use past frames only, as real-time use needs")
     across_tasks: bool = option(False, bool, "train one model over all tasks")
+    within_participant: bool = option(
+        False, bool, "a model for each person, split by run, in any space; the group level tests across people"
+    )
+    regions: tuple[str, ...] = option(
+        (),
+        str,
+        "also decode trials from each region alone: atlases, masks, or 'systems' of parcels or networks; {subject} "
+        "in a path stands for the label",
+        many=True,
+        metavar="ATLAS_OR_MASK",
+    )
+    searchlight: float | None = option(
+        None,
+        float,
+        "also map each person's decoding of trials within spheres of this radius",
+        minimum=1,
+        maximum=30,
+        metavar="MM",
+    )
     folds: int = option(5, int, "folds of participants, or of runs when there is one participant", minimum=2)
     fold: int | None = option(None, int, "train this fold alone; 0 is the final model", minimum=0)
     group_column: str | None = option(
@@ -32,7 +51,7 @@ class Decoding:
     fine_tune: Path | None = option(None, Path, "start from this trained model", metavar="DIR")
     target: str | None = option(None, str, "predict this participants.tsv column", metavar="COLUMN")
     permutations: int = option(1000, int, "permutations in each test; 0 skips the tests", minimum=0, maximum=100_000)
-    no_explanation: bool = option(False, bool, "leave out sensitivity, embeddings and attention maps")
+    no_explanation: bool = option(False, bool, "leave out patterns, sensitivity, embeddings and attention maps")
     random_seed: int = option(0, int, "seed of every random choice", minimum=0, maximum=2**31 - 1)
 
 

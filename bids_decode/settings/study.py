@@ -8,6 +8,7 @@ from bids_decode.settings.declare import option
 
 DEFAULT_LAG = 6.0
 DEFAULT_LABEL_COLUMN = "trial_type"
+SUBJECT = "{subject}"  # in a path, it stands for a participant's label
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +49,18 @@ class FeatureOptions:
     features: str | None = option(
         None,
         str,
-        "what the decoder reads (default: networks; parcel tables are used as they are)",
+        "what the decoder reads (default: networks, or voxels with --within-participant; "
+        "parcel tables are used as they are)",
         choices=["networks", "atlas", "voxels"],
     )
     atlas: str | None = option(
         None, str, "an image of labels or maps, a name such as Schaefer100 or DiFuMo64, or the tables' seg label"
     )
     mask: str | None = option(
-        None, str, "a mask image, 'gm' for grey matter or 'cortex' for CIFTI (default: the study's masks)"
+        None,
+        str,
+        "a mask image, 'gm' for grey matter or 'cortex' for CIFTI; "
+        "{subject} in a path stands for the label (default: the study's masks)",
     )
     template: Path | None = option(None, Path, "image of group networks from elsewhere")
     mesh: tuple[Path, ...] = option(

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -54,6 +54,8 @@ class Target(ABC):
     is_raw : the signals are undenoised intensities
     splits_in_time : there is one run, whose stretches are held out from one another
     """
+
+    scores_training_runs: ClassVar[bool] = True  # to compare the tested ones with
 
     task: str
     runs: list[CheckedRun]

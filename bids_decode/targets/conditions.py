@@ -36,6 +36,8 @@ FEWEST_IN_ONE_RUN = 4  # trials
 class Conditions(Target):
     """`is_clean` is False for signals that were prepared for a frame decoder in another way."""
 
+    scores_training_runs = False
+
     states: list[str]
     is_clean: bool = True
 
@@ -112,28 +114,32 @@ class Conditions(Target):
         if not self.splits_in_time:
             return {"outputs": fit.predict(samples).astype(np.float32), "labels": samples.labels}
         # The final model has seen the whole run, so each stretch gets a model of its own.
-        whole, stretches = self.label(run, samples.values, unit="", lag=self.lag), folds.cut_stretches(samples)
+        whole = self.label(run, samples.values, unit="", lag=self.lag)
+        stretches, rows = folds.cut_stretches(whole), np.flatnonzero(whole.tests)
         (outputs,), _ = folds.cross_validate([whole], [stretches], len(self.states), canonical_response(), lag=self.lag)
-        return {"outputs": outputs.astype(np.float32), "labels": samples.labels, "stretches": stretches}
+        return {"outputs": outputs[rows].astype(np.float32), "labels": samples.labels, "stretches": stretches[rows]}
 
     def tabulate(self, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray) -> tuple[pd.DataFrame, float | None]:
-        times = pd.DataFrame([(trial.onset, trial.duration) for trial in run.trials], columns=["onset", "duration"])
+        times = pd.DataFrame(
+            [(trial.onset, trial.duration) for trial in run.for_testing.trials], columns=["onset", "duration"]
+        )
         confusion = metrics.count_confusion(labels, outputs.argmax(axis=1), len(self.states))
         return times.round(6).join(tabulate_classes(self.states, outputs, labels)), metrics.accuracy(confusion)
 
-    def assign_trials(self, held_out: HeldOut) -> tuple[list[TrialRun], list[np.ndarray]]:
-        """The runs that have a scored trial, and the fold that tests each of their trials."""
+    def assign_trials(self, held_out: HeldOut) -> tuple[dict[str, TrialRun], list[np.ndarray]]:
+        """The runs that have a scored trial by name, and the fold that tests each of their trials."""
         fold = {name: split.fold for split in held_out.splits for name in split.test}
         runs = {run.name: held_out.read(run, self.lag) for run in self.runs}
         runs = {name: run for name, run in runs.items() if run.scored.any()}
         if len({run.unit for run in runs.values()}) == 1:
-            return list(runs.values()), list(map(folds.cut_stretches, runs.values()))
-        return list(runs.values()), [np.full(len(run.labels), fold.get(name, -1)) for name, run in runs.items()]
+            return runs, list(map(folds.cut_stretches, runs.values()))
+        return runs, [np.full(len(run.labels), fold.get(name, -1)) for name, run in runs.items()]
 
     def score(self, held_out: HeldOut) -> tuple[dict[str, Any], Tables]:
         outcomes, response, by_name = held_out.scored, canonical_response(), {run.name: run for run in self.runs}
         tested = [held_out.read(by_name[own.run].for_testing, self.lag) for own in outcomes]
-        found, (runs, assigned) = score_trials(tested, [own.outputs for own in outcomes]), self.assign_trials(held_out)
+        found, (named, assigned) = score_trials(tested, [own.outputs for own in outcomes]), self.assign_trials(held_out)
+        runs = list(named.values())
         can_hold_out = bool(folds.list_folds(runs, assigned, response))
         controls = score_controls(runs, assigned, len(self.states), response) if can_hold_out else {}
         test, how = None, {"n_permutations": held_out.n_permutations, "seed": held_out.seed}

@@ -23,10 +23,8 @@ MOST_LISTED = 10
 
 def plan_targets(study: Study, settings: Settings, known: list[str] | None) -> list[Target]:
     """For each task, the question that its design answers best comes first. An applied model has `known` states."""
-    by_task, targets = defaultdict(list), list[Target]()
-    for run in study.runs:
-        by_task[ALL_TASKS if settings.decoding.across_tasks else run.run.task].append(run)
-    for task, runs in sorted(by_task.items()):
+    targets: list[Target] = []
+    for task, runs in sorted(_group_runs(study, settings).items()):
         if settings.decoding.target:
             targets.append(_plan_trait(study, settings, task, runs))
         elif settings.decoder.sample == "trial":
@@ -40,6 +38,19 @@ def plan_targets(study: Study, settings: Settings, known: list[str] | None) -> l
             )
             targets += [states, trials] if trials.are_blocks else [trials, states]
     return targets
+
+
+def _group_runs(study: Study, settings: Settings) -> dict[str, list[CheckedRun]]:
+    """By task. Tasks that are only tested go with those that are only trained on: that is cross-decoding."""
+    by_task, tested = defaultdict(list), study.chosen.tested or set()
+    for run in study.runs:
+        by_task[ALL_TASKS if settings.decoding.across_tasks else run.run.task].append(run)
+    sources = [task for task, runs in sorted(by_task.items()) if not any(run.name in tested for run in runs)]
+    goals = [task for task, runs in sorted(by_task.items()) if all(run.name in tested for run in runs)]
+    if sources and goals:
+        name = "To".join("And".join(task[0].upper() + task[1:] for task in own) for own in (sources, goals))
+        by_task[sources[0][0] + name[1:]] = [run for task in sources + goals for run in by_task.pop(task)]
+    return by_task
 
 
 def _describe(study: Study, settings: Settings, task: str, runs: list[CheckedRun]) -> dict[str, Any]:
@@ -136,7 +147,8 @@ def _qualify(runs: list[CheckedRun], apart: Collection[str]) -> list[CheckedRun]
 
 def _keep_apart(study: Study, runs: list[CheckedRun], notes: list[str]) -> set[str]:
     """A label that several tasks share is a state of each, unless the label map says that it is one."""
-    pairs = {(run.run.task, label) for run in runs for label in run.labels - {REST} - set(study.label_map.values())}
+    trained = [run for run in runs if run.name not in (study.chosen.tested or ())]
+    pairs = {(run.run.task, label) for run in trained for label in run.labels - {REST} - set(study.label_map.values())}
     shared = sorted(label for label, count in Counter(label for _, label in pairs).items() if count > 1)
     if shared:
         notes.append(

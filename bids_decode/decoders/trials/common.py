@@ -35,7 +35,8 @@ def fit_common(runs: Sequence[Whitened], response: Response) -> CommonResponse:
     Only the main course sets w. Weaker ones are mostly noise in a small study, and would pull w away.
     """
     rules = _list_rules(np.concatenate([own.run.durations for own in runs]))
-    gram, products = np.zeros(()), np.zeros(())
+    gram: np.ndarray = np.zeros(())
+    products: np.ndarray = np.zeros(())
     for own in runs:
         G = _model_rules(own.run, response, rules).reshape(len(own.values), -1)
         G = own.filter.absorb(model_others(own.run, response, own.run.times))(G)

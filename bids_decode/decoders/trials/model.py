@@ -16,6 +16,7 @@ from bids_decode.decoders.trials.design import Response, TrialRun, expect_delay,
 from bids_decode.decoders.trials.noise import Whitened, fit_basis, whiten
 from bids_decode.decoders.trials.patterns import Sums, add_up, fit_patterns
 from bids_decode.decoders.trials.screening import select_features
+from bids_decode.errors import DataError
 
 DELAY_SPREAD = 3.0  # seconds; the SD of the prior on the delay, which matters only where responses are faint
 N_PARTS = 4  # of the training data, for the cross-validation within it
@@ -35,7 +36,7 @@ def fit(runs: Sequence[TrialRun], n_conditions: int, response: Response, *, lag:
     """Train on the labelled trials. `lag` is the lag of frame labels, if known; delays that go with it are favoured."""
     runs = [run for run in runs if run.scored.any() and run.usable.any()]
     if not runs:
-        raise ValueError("No training run has a labelled trial and usable frames.")
+        raise DataError("No training run has a labelled trial and usable frames.")
     conditions = np.unique(np.concatenate([run.labels[run.scored] for run in runs]))
     features = select_features(runs, conditions, response, lag)
     signals = [run.values[:][:, features] for run in runs]

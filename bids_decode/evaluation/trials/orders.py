@@ -56,7 +56,7 @@ def find_orders(runs: Sequence[TrialRun]) -> list[Order]:
 
 def permute(orders: Sequence[Order], n_permutations: int, rng: np.random.Generator) -> np.ndarray:
     """(n_permutations, n_scored_trials) labels, run after run. Runs that share an order get the same permutation."""
-    by_run = {}
+    by_run: dict[int, np.ndarray] = {}
     for order in orders:
         labels, items = order.find_items()
         permuted = rng.permuted(np.tile(labels.astype(np.int32), (n_permutations, 1)), axis=1)

@@ -32,8 +32,13 @@ if TYPE_CHECKING:
 TRAINING_REVISION = EVALUATION_REVISION = 4
 
 
+def qualify_result(entities: dict[str, str], decoding: Decoding) -> dict[str, str]:
+    return names.add_variant(names.add_variant(entities, "Within" * decoding.within_participant), decoding.variant)
+
+
 def name_result(decoding: Decoding, target: Target) -> dict[str, str]:
-    entities = names.add_variant({"task": target.task, "desc": str(decoding.decoder)}, decoding.variant)
+    entities = qualify_result({"task": target.task, "desc": str(decoding.decoder)}, decoding)
+    entities |= {"sub": target.runs[0].participant} if decoding.within_participant else {}
     return entities | ({"target": names.as_label(decoding.target)} if decoding.target else {})
 
 
@@ -43,7 +48,10 @@ def place_predictions(run: CheckedRun, result: dict[str, str], extension: str) -
 
 @dataclass(frozen=True)
 class Analysis:
-    """`source` is the model that is applied or fine-tuned."""
+    """`source` is the model that is applied or fine-tuned.
+
+    voxels : the people once more, with a feature for each location, if regions or a searchlight read those
+    """
 
     store: Workspace
     settings: Settings
@@ -53,6 +61,7 @@ class Analysis:
     folds: Folds
     label_map: LabelMap
     source: StoredModel | None
+    voxels: dict[str, Participant] = field(default_factory=dict)
     loaded: dict[str, Frames] = field(default_factory=dict)
 
     @property

@@ -62,6 +62,8 @@ def split_for_training(identities: Identities, target: Target, *, n_folds: int, 
             f"Task {target.task} has one {split_by} to train on ({target.runs[0].run.bold[0].name}), so nothing can "
             "be held out to score a decoder. It needs two participants, or two runs of one, that are not copies."
         )
+    if not (trained & tested or target.scores_training_runs):
+        n_folds = 1  # one model learns from all the training runs
     n_used = min(n_folds, len(trained))
     fresh = assign_folds(set(units.values()) - trained, n_used, seed=seed)
     fresh |= assign_folds(trained, n_used, seed=seed) if n_used > 1 else dict.fromkeys(trained, NEVER_HELD_OUT)

@@ -11,7 +11,9 @@ from bids_decode.pipeline.analyses.analysis import Analysis, name_result, place_
 from bids_decode.pipeline.analyses.folds import Folds, split_for_applying, split_for_training
 from bids_decode.pipeline.analyses.identity import Identities
 from bids_decode.pipeline.call import Call
-from bids_decode.pipeline.preparation.participants import Participant
+from bids_decode.pipeline.explanations.where import needs_voxels
+from bids_decode.pipeline.preparation.basis import find_basis
+from bids_decode.pipeline.preparation.participants import Participant, prepare_participants
 from bids_decode.targets.base import Target
 
 logger = logging.getLogger(__name__)
@@ -23,13 +25,20 @@ def plan_analyses(call: Call, basis: Basis, people: dict[str, Participant]) -> l
         return []
     all_folds = draw_all_folds(call, {own.run.name: own.sign() for person in people.values() for own in person.signals})
     announce_folds(all_folds)
-    analyses = []
+    analyses, voxels = [], _prepare_voxels(call, people) if needs_voxels(call) else {}
     for target, folds in zip(call.targets, all_folds, strict=True):
         own = call.narrow(target)
         analyses.append(
-            Analysis(call.store, own.settings, basis, people, target, folds, call.study.label_map, own.source)
+            Analysis(call.store, own.settings, basis, people, target, folds, call.study.label_map, own.source, voxels)
         )
     return analyses
+
+
+def _prepare_voxels(call: Call, people: dict[str, Participant]) -> dict[str, Participant]:
+    if call.features.kind == "voxels" and not call.settings.decoding.causal:
+        return people
+    own = replace(call.with_settings(call.settings.for_voxels(), replace(call.study, network_runs={})), source=None)
+    return prepare_participants(own, find_basis(own))
 
 
 def draw_all_folds(call: Call, signatures: dict[str, str]) -> list[Folds]:

@@ -17,7 +17,7 @@ from bids_decode.outputs.store import Record, read_record
 from bids_decode.outputs.workspace import Slot
 from bids_decode.pipeline.analyses.analysis import Analysis
 from bids_decode.pipeline.analyses.predictions import read_outcomes, write_predictions
-from bids_decode.pipeline.explanations import choose_explanation
+from bids_decode.pipeline.explanations import choose_explanation, where
 from bids_decode.resources import using_threads
 from bids_decode.targets.base import HeldOut
 
@@ -34,6 +34,7 @@ def locate_scores(analysis: Analysis) -> Slot:
         [signals.activation and signals.activation.fingerprint for signals in analysis.signals.values()],
         [(run.confounds.displacement, run.confounds.motion) for run in analysis.target.runs],
         _find_passband(analysis),
+        where.describe_inputs(analysis),
         (read_all_traits(analysis.store.datasets), analysis.target.notes, analysis.folds.notes),
         (bool(analysis.applied), analysis.settings.decoding.permutations),
     )
@@ -65,9 +66,11 @@ def _write_scores(analysis: Analysis) -> None:
     models = {split.fold: analysis.read_model(split.fold) for split in analysis.folds.held_out}
     with store.writing(*slot, [store.uri(path.with_suffix(".tsv")) for path in predictions]) as draft:
         draft.sources = [store.uri(slot.path)]
-        scores, tables = _measure(analysis, outcomes, scored) if scored else (dict(NO_SCORES), {})
+        held_out = _gather(analysis, outcomes, scored)
+        scores, tables = target.score(held_out) if scored else (dict(NO_SCORES), {})
+        scores |= where.add_results(analysis, held_out, draft, tables) if scored else {}
         if scored and not analysis.settings.decoding.no_explanation:
-            scores["explanation"] = choose_explanation(analysis).add_results(analysis, scored, draft, tables)
+            scores["explanation"] = choose_explanation(analysis).add_results(analysis, held_out, draft, tables)
         if "participants" in tables and analysis.settings.decoder.sample == "frame":
             tables |= _relate_to_traits(analysis, tables["participants"])
         tables |= _tabulate_training(models)
@@ -79,13 +82,13 @@ def _write_scores(analysis: Analysis) -> None:
         draft.record["predictions"] = [store.relative(path.with_suffix(".tsv")) for path in predictions]
 
 
-def _measure(analysis: Analysis, outcomes: dict[str, Outcome], scored: list[Outcome]) -> tuple[dict[str, Any], Tables]:
+def _gather(analysis: Analysis, outcomes: dict[str, Outcome], scored: list[Outcome]) -> HeldOut:
     units, decoding = analysis.folds.unit, analysis.settings.decoding
     splits: list[Split] = analysis.folds.held_out
     if analysis.applied:  # the model holds no controls of this study, so it is split for them
         by_unit = assign_folds((own.unit for own in scored), decoding.folds, seed=decoding.random_seed)
         splits = list_splits({own.run: by_unit[own.unit] for own in scored}, units)
-    held_out = HeldOut(
+    return HeldOut(
         outcomes=outcomes,
         scored=scored,
         splits=splits,
@@ -95,7 +98,6 @@ def _measure(analysis: Analysis, outcomes: dict[str, Outcome], scored: list[Outc
         n_permutations=decoding.permutations,
         is_applied=bool(analysis.applied),
     )
-    return analysis.target.score(held_out)
 
 
 def _tabulate_training(models: dict[int, Record]) -> Tables:
@@ -109,7 +111,7 @@ def _tabulate_training(models: dict[int, Record]) -> Tables:
 def _remove_superseded(analysis: Analysis, own: Path, predictions: Sequence[Path]) -> None:
     """Predictions of replaced models go, and so do metrics whose predictions --across-tasks has replaced."""
     store, current = analysis.store, set(predictions)
-    for path in store.root.glob("group/*_metrics.json"):
+    for path in own.parent.glob("*_metrics.json"):
         listed = {(store.root / name).with_suffix(".json") for name in (read_record(path) or {}).get("predictions", [])}
         if path != own and listed & current:
             store.remove(path)
@@ -175,6 +177,9 @@ def _describe(analysis: Analysis, scored: Sequence[Outcome], models: dict[int, R
         "n_folds": len(models.keys() - {0}),
         "n_participants": len({outcome.participant for outcome in scored}),
         "n_runs": len(scored),
+        "within": decoding.within_participant,
+        "trained_tasks": sorted({analysis.runs[name].run.task for name in target.trained}),
+        "tested_tasks": sorted({analysis.runs[name].run.task for name in target.tested}),
         "tested_on_other_runs": target.tested != target.trained,
         "lags": sorted(set(map(analysis.read_lag, models))),
         "better_lag": None,

@@ -10,11 +10,12 @@ import pandas as pd
 from bids_decode.evaluation import explanation, metrics
 from bids_decode.evaluation.scoring import Outcome, Tables, group_by, pool
 from bids_decode.evaluation.splits import Split
-from bids_decode.outputs.maps import add_maps
+from bids_decode.outputs.maps import add_listed_maps
 from bids_decode.outputs.store import Draft
 from bids_decode.pipeline.analyses.analysis import Analysis
 from bids_decode.pipeline.explanations.activation import compare_activation, pool_activation
 from bids_decode.samples import Samples
+from bids_decode.targets.base import HeldOut
 
 if TYPE_CHECKING:
     from bids_decode.evaluation.fitting import Fit
@@ -43,8 +44,9 @@ def explain_split(analysis: Analysis, split: Split, fit: "Fit", tested: dict[str
     return arrays
 
 
-def add_results(analysis: Analysis, scored: Sequence[Outcome], draft: Draft, tables: Tables) -> dict[str, Any]:
+def add_results(analysis: Analysis, held_out: HeldOut, draft: Draft, tables: Tables) -> dict[str, Any]:
     """Add maps to `draft` and rows to `tables`, and return the figures that sum them up."""
+    scored = held_out.scored
     states, basis, first = analysis.target.states, analysis.basis, analysis.folds.held_out[0]
     if states is None:
         return {}
@@ -68,15 +70,12 @@ def add_results(analysis: Analysis, scored: Sequence[Outcome], draft: Draft, tab
     for name, inside in analysis.read_arrays(first, "inside").items():
         tables |= _tabulate_inside(states, inside, next(o for o in scored if o.run == name))
         found["inside"] = {"fold": first.fold, "run": name}
-    return found | {"maps": {name: _add_maps(analysis, draft, name, *own) for name, own in maps.items()}}
-
-
-def _add_maps(
-    analysis: Analysis, draft: Draft, name: str, maps: np.ndarray, labels: Sequence[str]
-) -> dict[str, list[str]]:
-    record, store = analysis.group_file(f"{name}.json"), analysis.store
-    files = add_maps(draft, record, analysis.basis.space, maps, labels)
-    return {"files": [store.relative(record.with_name(file)) for file in files], "labels": list(labels)}
+    return found | {
+        "maps": {
+            name: add_listed_maps(draft, analysis.store, analysis.group_file(f"{name}.json"), basis.space, *own)
+            for name, own in maps.items()
+        }
+    }
 
 
 def _drop_by_state(outcomes: Sequence[Outcome]) -> np.ndarray:

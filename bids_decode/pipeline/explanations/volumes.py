@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from bids_decode.evaluation.explanation import measure_agreement
-from bids_decode.evaluation.scoring import Outcome, Tables
+from bids_decode.evaluation.scoring import Tables
 from bids_decode.evaluation.splits import Split
 from bids_decode.features.base import find_space
 from bids_decode.features.kinds import find_box
 from bids_decode.outputs import names
 from bids_decode.outputs.maps import add_maps
 from bids_decode.outputs.store import Draft
-from bids_decode.pipeline.analyses.analysis import Analysis
+from bids_decode.pipeline.analyses.analysis import Analysis, qualify_result
 from bids_decode.samples import Samples
 from bids_decode.spaces import boxes
 from bids_decode.spaces.volume import VolumeSpace
+from bids_decode.targets.base import HeldOut
 
 if TYPE_CHECKING:
     from bids_decode.evaluation.fitting import Fit
@@ -49,7 +50,7 @@ def explain_split(analysis: Analysis, split: Split, fit: "Fit", tested: dict[str
     return arrays
 
 
-def add_results(analysis: Analysis, scored: Sequence[Outcome], draft: Draft, tables: Tables) -> dict[str, Any]:
+def add_results(analysis: Analysis, held_out: HeldOut, draft: Draft, tables: Tables) -> dict[str, Any]:
     """Add the group's maps or, for unaligned brains, each person's. Returns where they are."""
     owners: dict[str, dict[int, Arrays]] = defaultdict(dict)
     for split in analysis.folds.held_out:
@@ -139,7 +140,7 @@ class _Writer:
             self._write(grid, {"fold": str(fold), "stat": stat, "desc": name}, values.reshape(len(labels), -1), labels)
 
     def _write(self, space: VolumeSpace, entities: dict[str, str], maps: np.ndarray, labels: Sequence[str]) -> None:
-        store, named = self.analysis.store, names.add_variant(entities, self.analysis.settings.decoding.variant)
+        store, named = self.analysis.store, qualify_result(entities, self.analysis.settings.decoding)
         record = store.root / names.place(self.entities | named, "statmap.json")
         (file,) = add_maps(self.draft, record, space, maps, labels)
         if "fold" not in entities:

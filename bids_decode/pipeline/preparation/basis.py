@@ -37,7 +37,7 @@ def check_basis(call: Call) -> None:
 
 def find_basis(call: Call) -> Basis:
     is_imported = call.source and brings_basis(call.settings)
-    basis = _import(call.store, call.source.basis) if call.source and is_imported else _ensure(call)
+    basis = _import(call.store, call.source.basis) if call.source and is_imported else ensure_basis(call)
     _check_causal(call, basis)
     _check_images(call, basis)
     return narrow_basis(call, basis, call.source.task if call.source and is_imported else None)
@@ -50,14 +50,14 @@ def _serves(call: Call, path: Path) -> bool:
 
 def _locate(call: Call) -> Path:
     """A variant reads the shared basis if that serves it, and never replaces it."""
-    entities, store = {"tpl": call.study.space_name, "seg": call.features.label}, call.store
+    entities, store = call.features.home | {"seg": call.features.label}, call.store
     shared, own = (
         store.root / names.place(names.add_variant(entities, v), "basis.json") for v in (None, store.variant)
     )
     return shared if own == shared or _serves(call, shared) else own
 
 
-def _ensure(call: Call) -> Basis:
+def ensure_basis(call: Call) -> Basis:
     path = _locate(call)
     if not _serves(call, path):
         with FileLock(call.store.root / "logs/template.lock"), using_threads(1):

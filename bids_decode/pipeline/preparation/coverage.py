@@ -41,7 +41,13 @@ def narrow_basis(call: Call, basis: Basis, trained_task: str | None) -> Basis:
     """
     settings, store, study = call.settings, call.store, call.study
     chosen = replace(settings.selection, participant_label=(), derivatives=None, raw=None)
-    aim = (settings.decoding.across_tasks, bool(settings.decoding.target), trained_task, store.variant)
+    aim = (
+        settings.decoding.across_tasks,
+        bool(settings.decoding.target),
+        trained_task,
+        store.variant,
+        call.features.home,
+    )
     path = store.work / "coverage" / f"{fingerprint(basis.label, aim)}.json"
     options = fingerprint(REVISION, basis.hash, repr((chosen, settings.labelling)))
     with FileLock(store.root / "logs/template.lock"):

@@ -1,0 +1,204 @@
+"""Where the conditions can be told apart: each region, and each sphere of a searchlight, decoded alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bids_decode.decoders.trials.folds import list_folds
+from bids_decode.errors import DataError, MissingInputError, UsageError
+from bids_decode.evaluation.group import ALPHA
+from bids_decode.evaluation.scoring import Tables
+from bids_decode.evaluation.trials.orders import draw_labels
+from bids_decode.features.base import check_named_space
+from bids_decode.features.trials import canonical_response
+from bids_decode.outputs import names
+from bids_decode.outputs.basis import Basis
+from bids_decode.outputs.maps import add_listed_maps
+from bids_decode.outputs.store import Draft
+from bids_decode.pipeline.analyses.analysis import Analysis
+from bids_decode.pipeline.call import Call
+from bids_decode.pipeline.explanations.estimates import Estimates
+from bids_decode.pipeline.preparation.participants import Participant
+from bids_decode.resources import choose_device
+from bids_decode.settings.study import SUBJECT
+from bids_decode.spaces import library
+from bids_decode.spaces.atlases import find_names
+from bids_decode.spaces.regions import Regions, read_regions, read_systems
+from bids_decode.spaces.spheres import find_spheres
+from bids_decode.targets.base import HeldOut
+from bids_decode.targets.conditions import Conditions
+
+if TYPE_CHECKING:
+    from bids_decode.evaluation.searchlight import SetScores
+
+SYSTEMS = "systems"
+MOST_TRIALS = 6000  # a set is decoded through the products of all pairs of trials
+FEWEST_PERMUTATIONS = 99  # of a searchlight, however long they take, so that a p can fall well below 0.05
+
+
+def _names_systems(value: str, basis_label: str, format: str) -> bool:
+    return value == SYSTEMS or Path(value).suffix in (".tsv", ".csv") or (format == "parcels" and value == basis_label)
+
+
+def needs_voxels(call: Call) -> bool:
+    decoding = call.settings.decoding
+    are_images = [not _names_systems(value, call.features.label, call.study.format) for value in decoding.regions]
+    return any(are_images) or bool(decoding.searchlight and decoding.within_participant)
+
+
+def check_where(call: Call) -> None:
+    """Whatever can be refused before any work."""
+    decoding, features, format = call.settings.decoding, call.features, call.study.format
+    if not (decoding.regions or (decoding.searchlight and decoding.within_participant)) or not call.targets:
+        return
+    sizes = [sum(len(run.trials) for run in own.runs) for own in call.targets if isinstance(own, Conditions)]
+    if not sizes and not decoding.within_participant:
+        raise UsageError("--regions decodes trials, and no task has two conditions in brains that can be pooled.")
+    if max(sizes, default=0) > MOST_TRIALS:
+        raise DataError(
+            f"Regions and searchlights take up to {MOST_TRIALS:,} trials at once, and there are {max(sizes):,}. "
+            "Use --within-participant, or fewer runs."
+        )
+    if len({_names_systems(value, features.label, format) for value in decoding.regions}) > 1:
+        raise UsageError("--regions takes either images or systems, as the two are decoded from other features.")
+    for value in decoding.regions:
+        check_named_space(Path(value), call.study.space_name)
+        is_table = _names_systems(value, features.label, format)
+        if is_table and features.kind in ("voxels", "clips"):
+            raise UsageError(
+                f"--regions {value} groups parcels or networks. For {features.kind}, give an atlas or masks."
+            )
+        if not is_table and format == "parcels":
+            raise UsageError(
+                f"These data are tables of parcels, so --regions takes '{SYSTEMS}' or a table, not {value}."
+            )
+        if not is_table and not Path(value).suffix and format != "volume":
+            raise UsageError(f"Atlases by name are volumes. For {format} data, give --regions a file of that format.")
+
+
+def describe_inputs(analysis: Analysis) -> Any:
+    """What the results here and the patterns depend on."""
+    if not isinstance(analysis.target, Conditions):
+        return None
+    decoding, people = analysis.settings.decoding, [*analysis.people.values(), *analysis.voxels.values()]
+    files = [path for value in decoding.regions if (path := _find_file(analysis, value))]
+    checksums = [analysis.store.checksum(own) for path in files for own in (path, find_names(path)) if own]
+    estimates = [own.estimates.fingerprint for person in people for own in person.signals if own.estimates]
+    meshes = list(map(analysis.store.checksum, analysis.settings.features.mesh))
+    radius = decoding.within_participant and decoding.searchlight
+    return [Path(value).name for value in decoding.regions], checksums, estimates, meshes, radius
+
+
+def _find_file(analysis: Analysis, value: str) -> Path | None:
+    basis, atlas = analysis.basis, analysis.settings.features.atlas
+    if Path(value).suffix:
+        return Path(value.replace(SUBJECT, analysis.target.runs[0].participant))
+    if _names_systems(value, basis.label, basis.space.format):
+        beside = find_names(Path(atlas)) if atlas and Path(atlas).is_file() else None
+        return next(iter(sorted(analysis.store.datasets.preprocessed.glob(f"*-{basis.label}_dseg.tsv"))), beside)
+    if (path := library.find_atlas(value, basis.space_name)) is None:
+        raise MissingInputError(f"--regions {value} is no image file, and no name such as Schaefer400 or DiFuMo256.")
+    return path
+
+
+@dataclass(frozen=True)
+class _Decoding:
+    """The labels, their permutations and the splits that every set is decoded with."""
+
+    analysis: Analysis
+    runs: dict[str, Any]
+    labels: np.ndarray
+    splits: list[tuple[np.ndarray, np.ndarray]]
+
+    def decode(self, people: dict[str, Participant], members: sparse.csr_array, n_permutations: int) -> "SetScores":
+        from bids_decode.evaluation.searchlight import searchlight
+
+        signals = {own.run.name: own for person in people.values() for own in person.signals}
+        used = np.flatnonzero(members.sum(axis=0))
+        X = Estimates(list(self.runs.values()), [signals[name] for name in self.runs]).read(used)
+        device = choose_device(self.analysis.settings.execution)
+        members = members if len(used) == members.shape[1] else members[:, used]
+        return searchlight(X, self.labels[: 1 + n_permutations], self.splits, members, device=device)
+
+
+def add_results(analysis: Analysis, held_out: HeldOut, draft: Draft, tables: Tables) -> dict[str, Any]:
+    decoding, target = analysis.settings.decoding, analysis.target
+    radius = decoding.within_participant and decoding.searchlight
+    if not (isinstance(target, Conditions) and (decoding.regions or radius)):
+        return {}
+    runs, folds = target.assign_trials(held_out)
+    labels, _ = draw_labels(list(runs.values()), decoding.permutations, decoding.random_seed)
+    how = _Decoding(analysis, runs, labels, list_folds(list(runs.values()), folds, canonical_response()))
+    if decoding.regions:
+        tables["regions"] = _decode_regions(analysis, how)
+    return {"searchlight": _add_searchlight(analysis, how, radius, draft)} if radius else {}
+
+
+def _decode_regions(analysis: Analysis, how: _Decoding) -> pd.DataFrame:
+    decoding, basis = analysis.settings.decoding, analysis.basis
+    are_systems = {_names_systems(value, basis.label, basis.space.format) for value in decoding.regions}
+    people = analysis.people if True in are_systems else analysis.voxels
+    own_basis, regions = next(iter(people.values())).basis, Regions()
+    for value in decoding.regions:
+        name, path = Path(value).name.partition(".")[0].replace(f"sub-{SUBJECT}_", ""), _find_file(analysis, value)
+        found = (
+            read_regions(own_basis.space, path, name)
+            if path and False in are_systems
+            else read_systems(basis.names, path)
+        )
+        for region, columns in found.items():
+            regions[_name_anew(region, regions)] = columns
+    found_scores = how.decode(people, _as_members(list(regions.values()), own_basis), decoding.permutations)
+    table = pd.DataFrame({"region": list(regions), "n_features": list(map(len, regions.values()))})
+    table = table.assign(
+        balanced_accuracy=found_scores.chance + found_scores.score, balanced_chance=found_scores.chance
+    )
+    tests = {"p": found_scores.p, "p_fwe": found_scores.p_fwe}
+    return table.assign(**tests if decoding.permutations else dict.fromkeys(tests, np.nan))
+
+
+def _name_anew(name: str, taken: Regions) -> str:
+    candidates = [name, *(f"{name}_{number}" for number in range(2, len(taken) + 2))]
+    return next(own for own in candidates if own not in taken)
+
+
+def _as_members(regions: Sequence[np.ndarray], basis: Basis) -> sparse.csr_array:
+    columns, edges = np.concatenate(regions), np.cumsum([0, *map(len, regions)])
+    return sparse.csr_array((np.ones(len(columns), bool), columns, edges), shape=(len(regions), basis.n_features))
+
+
+def _add_searchlight(analysis: Analysis, how: _Decoding, radius: float, draft: Draft) -> dict[str, Any]:
+    from bids_decode.evaluation.searchlight import count_affordable_permutations
+
+    basis, settings = next(iter(analysis.voxels.values())).basis, analysis.settings
+    meshes = library.load_meshes(basis.space.mesh_sizes, settings.features.mesh, basis.space_name)
+    affordable = count_affordable_permutations(basis.n_features, len(analysis.target.outputs), how.splits)
+    n_permutations = min(settings.decoding.permutations, max(affordable, FEWEST_PERMUTATIONS))
+    found = how.decode(analysis.voxels, find_spheres(basis.space, radius, meshes), n_permutations)
+    maps = {"score": found.score} | ({"pfwe": found.p_fwe} if n_permutations else {})
+    entities = {"sub": analysis.entities["sub"], "task": analysis.target.task, "space": basis.space_name}
+    about = {"radius": radius, "chance": found.chance, "n_permutations": n_permutations}
+    return about | add_searchlight_maps(analysis, draft, basis, entities, maps)
+
+
+def add_searchlight_maps(
+    analysis: Analysis, draft: Draft, basis: Basis, entities: dict[str, str], maps: dict[str, np.ndarray]
+) -> dict[str, Any]:
+    """`maps` are by statistic. That of the score less chance has none in its name."""
+    store, listed = analysis.store, {}
+    for stat, values in maps.items():
+        named = entities | {"desc": "searchlight"} | ({} if stat == "score" else {"stat": stat})
+        path = store.root / names.place(names.add_variant(named, analysis.settings.decoding.variant), "statmap.json")
+        listed[stat] = add_listed_maps(draft, store, path, basis.space, values[None], [stat])["files"]
+    n_significant = (maps["pfwe"] < ALPHA).sum() if "pfwe" in maps else None
+    return {
+        "maps": listed,
+        "basis": store.relative(basis.path),
+        "n_spheres": basis.n_features,
+        "n_significant": n_significant,
+    }
