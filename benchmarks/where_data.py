@@ -43,7 +43,7 @@ def permute_within_runs(labels, runs, n_permutations, rng):
 def estimate_trials(signals, events, tr):
     """Least squares, in SDs of each of the (n_frames, n_features) signals."""
     numbered = events[["onset", "duration"]].assign(trial_type=[f"trial{i:04}" for i in range(len(events))])
-    design = make_first_level_design_matrix(tr * np.arange(len(signals)), numbered, hrf_model="spm")
+    design = make_first_level_design_matrix(tr * np.arange(len(signals)), numbered, hrf_model="spm", oversampling=8)
     scaled = (signals - signals.mean(axis=0)) / np.maximum(signals.std(axis=0), 1e-6)
     return (np.linalg.pinv(design.to_numpy())[: len(events)] @ scaled).astype(np.float32)
 

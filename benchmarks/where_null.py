@@ -1,4 +1,4 @@
-"""How often maps and regions find something in real noise with random labels, and how often they find planted effects."""
+"""How often maps and regions find something in real data with random labels, and with planted effects."""
 
 import os
 from pathlib import Path
@@ -24,12 +24,12 @@ def draw_labels(shares, runs, n_permutations, rng):
 
 
 def check_one_person(trials, space, n_studies, rng):
-    """The planted pattern fills one sphere, and is half as large as the noise at each voxel."""
+    """The planted pattern fills one sphere and the region of 100 voxels. `effect` is in SDs of each voxel's noise."""
     nearest = np.argsort(np.linalg.norm(np.argwhere(space.mask) - np.argwhere(space.mask).mean(axis=0), axis=1))
     keep = np.isin(np.arange(space.n_locations), nearest[: sum(REGION_SIZES)])
     X, spheres = trials.X[:, keep], find_spheres(space.restrict(keep), 8, {})[::20]
     regions = sparse.csr_array(np.repeat(np.eye(len(REGION_SIZES), dtype=bool), REGION_SIZES, axis=1))
-    planted = spheres[[spheres.shape[0] // 2]].indices
+    planted = np.union1d(spheres[[spheres.shape[0] // 2]].indices, regions[[REGION_SIZES.index(100)]].indices)
     for effect, n in (0.0, n_studies), (0.5, n_studies // 10):
         found = []
         for _ in range(n):
@@ -58,6 +58,20 @@ def check_groups(name, pool, n_studies, rng):
 def score_labellings(X, runs, shares, sets, n_labellings, rng):
     labels = draw_labels(shares, runs, n_labellings - 1, rng)
     return [searchlight(X, row[None], leave_runs_out(runs), sets, device="cpu").score for row in labels]
+
+
+def check_planted_groups(trials, spheres, n_studies, rng):
+    """Twelve people, each with a pattern of their own in the first sphere, a quarter as large as the noise."""
+    X, planted, found = trials.X[:, spheres.indices], np.arange(spheres.indptr[1]), []
+    sets = sparse.csr_array((spheres.data, np.arange(spheres.nnz), spheres.indptr))
+    for seed in range(n_studies):
+        scores = []
+        for _ in range(12):
+            labels, values = draw_labels((1, 1), trials.runs, 0, rng), X.copy()
+            values[:, planted] += 0.25 * X[:, planted].std(axis=0) * rng.normal(size=(2, len(planted)))[labels[0]]
+            scores.append(searchlight(values, labels, trials.splits, sets, device="cpu").score)
+        found.append(flip_signs(scores, n_permutations=499, seed=seed).p_fwe[0] <= ALPHA)
+    show_row(f"group spheres, effect 0.25, {n_studies} studies", {"12 people": np.mean(found)})
 
 
 def check_group_patterns(people, n_studies, rng):
@@ -95,6 +109,7 @@ def main():
             check_groups(f"group, hcp-wm, {name}, {shares}", pool, n_studies, rng)
         pool = np.array(score_labellings(trials.X, trials.runs, shares, spheres, 20 * n_labellings, rng))
         check_groups(f"group, decnef-objects, spheres, {shares}", pool[:, None], n_studies, rng)
+    check_planted_groups(trials, spheres[spheres.sum(axis=1) > 60], max(1, n_studies // 25), rng)
     check_group_patterns(people, n_studies, rng)
     check_one_person(trials, space, n_studies, rng)
 

@@ -23,6 +23,7 @@ class Event:
     """Seconds from the start of the scan. A label of None marks time whose state is unknown.
 
     trains, tests : whether it is selected to train a decoder, and to score one
+    value : the number that --target names, if it names one of the events
     """
 
     onset: float
@@ -30,6 +31,7 @@ class Event:
     label: str | None
     trains: bool = True
     tests: bool = True
+    value: float | None = None
 
     @property
     def end(self) -> float:
@@ -89,8 +91,8 @@ def find_chains(events: Iterable[Event], max_gap: float) -> list[list[Event]]:
     return chains
 
 
-def _kind(event: Event) -> tuple[str | None, bool, bool]:
-    return event.label, event.trains, event.tests
+def _kind(event: Event) -> tuple[object, ...]:
+    return event.label, event.trains, event.tests, event.value
 
 
 def is_built_of_blocks(runs: Iterable[Sequence[Event]], max_gap: float) -> bool:

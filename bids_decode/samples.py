@@ -27,7 +27,7 @@ class Samples:
     usable : (n_frames,) False for censored frames, whose cleaned values are zero
     tr : seconds between frames
     unit : what splits keep together: a participant, a family or site, or the run when there is one person
-    target : the participant's trait, for regression
+    target : the participant's trait, for regression; one number for each group, if there are more than two
     order : a name of its order of blocks, which runs in the same order share
     is_raw : whether the volumes are undenoised intensities, as the paper's 4D recipe reads them
     """
@@ -37,7 +37,7 @@ class Samples:
     usable: np.ndarray
     tr: float
     unit: str
-    target: float | None = None
+    target: float | tuple[float, ...] | None = None
     is_raw: bool = False
     order: str = ""
 

@@ -65,6 +65,12 @@ class Table:
         """A column as finite float64, with NaN where it is missing."""
         return self._numbers(self._locate(name))
 
+    def holds_numbers(self, name: str) -> bool:
+        """Whether most of a column's cells do. A slip among them is then an error, and makes no category."""
+        cells = [cell for cell in self.text(name) if cell and cell.lower() not in MISSING_NUMBERS]
+        numbers = [NUMBER.fullmatch(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")) for cell in cells]
+        return 2 * sum(map(bool, numbers)) >= len(cells)
+
     def matrix(self, indices: Sequence[int]) -> np.ndarray:
         """(n_rows, n_indices) signals, which are not finite where they are missing."""
         values = np.empty((len(self.rows), len(indices)))

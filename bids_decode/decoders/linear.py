@@ -48,7 +48,7 @@ class LinearModel(SequenceModel):
         if self.config["n_states"] is not None:
             return self._classify(values)
         estimate = connectivity.estimate_trait(self.arrays, values @ self.arrays["basis"], run.usable)
-        return np.full((len(values), 1), estimate, np.float32)
+        return np.tile(np.float32(estimate), (len(values), 1))
 
     def _classify(self, values: np.ndarray) -> np.ndarray:
         return softmax(values @ self.arrays["weights"] + self.arrays["bias"], axis=-1)

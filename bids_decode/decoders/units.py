@@ -1,6 +1,6 @@
 """Who trains and who is held out. A unit is never split."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,10 +11,14 @@ from bids_decode.samples import Samples
 SEQUENCE_VALIDATION_SHARE = 50 / 450  # that of Li and Fan (2019)
 
 
-def assign_folds(units: Iterable[str], n_folds: int, *, seed: int) -> dict[str, int]:
-    """A fold, from 1 to `n_folds`, for each unit, whatever order the units come in."""
+def assign_folds(
+    units: Iterable[str], n_folds: int, *, seed: int, strata: Mapping[str, str] | None = None
+) -> dict[str, int]:
+    """A fold, from 1 to `n_folds`, for each unit, whatever order the units come in. Each stratum is spread evenly."""
     names = sorted(set(units))
-    order = np.random.default_rng(seed).permutation(len(names))
+    order = np.random.default_rng(seed).permutation(len(names)).tolist()
+    if strata:
+        order.sort(key=lambda index: strata[names[index]])
     return {names[index]: position % n_folds + 1 for position, index in enumerate(order)}
 
 

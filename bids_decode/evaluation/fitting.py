@@ -77,12 +77,12 @@ def fit_decoder(
     """`label_runs(lag)` gives the training runs. With a `lag` of None it is chosen on them."""
     lag = choose_lag(label_runs, plan) if lag is None else lag
     recordings = label_runs(lag)
+    if DECODERS[plan.decoder].sample == "trial":
+        return Fit(plan.decoder, model_class(plan.decoder).fit(recordings, plan), None, None, {}, lag)
     if plan.n_states is None:
         model = model_class(plan.decoder).fit([run.without_masked() for run in recordings], plan, start=start)
         return Fit(plan.decoder, model, None, None, {}, lag, skips_masked=True)
     model = model_class(plan.decoder).fit(recordings, plan, start=start)
-    if DECODERS[plan.decoder].sample == "trial":
-        return Fit(plan.decoder, model, None, None, {}, lag)
     linear = model if plan.decoder == "linear" else _fit_linear(recordings, plan)
     clock = fit_clock([run.labels for run in recordings], plan.n_states)
     return Fit(plan.decoder, model, linear, clock, fit_order_clocks(recordings, plan.n_states), lag)

@@ -72,9 +72,9 @@ def patterns_within(X: np.ndarray, labels: np.ndarray, runs: np.ndarray, *, n_co
 
 
 def patterns_across(per_person: Iterable[np.ndarray], *, n_permutations: int, seed: int) -> Patterns:
-    """The mean of people's patterns from `measure_pattern`, tested by flipping their signs. Halves are alternate people.
+    """The mean of people's patterns from `measure_pattern`, tested by flipping their signs.
 
-    Memory does not grow with the group if the patterns are memory-mapped: one array for all, or one for each person.
+    The halves are alternate people. The patterns may be memory-mapped, as one array for all or one for each person.
     """
     people = list(per_person)
     shapes = {person.shape for person in people}
@@ -87,7 +87,7 @@ def patterns_across(per_person: Iterable[np.ndarray], *, n_permutations: int, se
 
 
 def _choose_levels(codes: np.ndarray, runs: np.ndarray) -> np.ndarray:
-    """(n_trials, n_levels) orthonormal columns: one a run, or one in all if some conditions differ only between runs."""
+    """(n_trials, n_levels) orthonormal columns: one a run, or one in all if conditions differ only between runs."""
     levels = runs[:, None] == np.unique(runs)
     indicators = codes[:, None] == np.unique(codes)
     if np.linalg.matrix_rank(np.hstack([levels, indicators]).astype(float)) < levels.shape[1] + indicators.shape[1] - 1:

@@ -187,33 +187,3 @@ def _tabulate_time(outcomes: Sequence[Outcome]) -> Tables:
 
     before = by("until", LONGEST_SINCE / 2).assign(seconds=lambda rows: -rows["seconds"])
     return {"transitions": pd.concat([before[::-1], by("since", LONGEST_SINCE)]), "timecourse": by("run", np.inf)}
-
-
-def score_trait(outcomes: Sequence[Outcome], observed: dict[str, float], *, seed: int) -> tuple[dict[str, Any], Tables]:
-    """A person's estimate is the mean over their usable frames."""
-    table = pd.DataFrame(
-        describe_outcomes(own)
-        | {"observed": observed.get(label, np.nan), "predicted": np.vstack([o.outputs[o.usable] for o in own]).mean()}
-        | {
-            "usable_frames": np.mean([o.usable.sum() for o in own]),
-            "usable_share": np.mean([o.usable.mean() for o in own]),
-        }
-        for label, own in group_by(outcomes, "participant").items()
-    )
-    truth, predicted = table["observed"].to_numpy(float), table["predicted"].to_numpy(float)
-    # A model that learns nothing predicts its training mean, which gives a negative r across folds.
-    r, p = metrics.correlate_ranks(truth, predicted, seed=seed, one_sided=True)
-    # The size of a correlation is what a line through that measure would reach, whichever way it slopes.
-    sizes = {
-        column: abs(metrics.correlate_ranks(truth, table[column].to_numpy(float), seed=seed)[0])
-        for column in ("mean_fd", "usable_frames", "usable_share")
-    }
-    scores = {
-        "spearman_r": r,
-        "permutation_p": p,
-        "motion_r": sizes["mean_fd"],
-        "amount_r": np.fmax(sizes["usable_frames"], sizes["usable_share"]),
-        "mean_absolute_error": (table["observed"] - table["predicted"]).abs().mean(),
-        "n_observed": np.isfinite(truth).sum(),
-    }
-    return scores, {"traits": table}

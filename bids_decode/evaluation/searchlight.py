@@ -24,9 +24,12 @@ from bids_decode.evaluation.significance import correct_by_maximum, count_reachi
 
 Split = tuple[np.ndarray, np.ndarray]  # (n_trials,) masks of the training and the test trials
 
-RIDGE = 1.0  # l, as a multiple of the set's summed variance. Real spheres do as well from 0.5 to 2, and worse below.
+# l is the set's summed variance times n_trials / n_members, kept within these limits. On real data, spheres do best
+# near the upper one, and regions of thousands of voxels near the lower.
+RIDGE_LIMITS = (0.3, 1.0)
 TIE_BREAK = 1e-4  # above the rounding of step 2, which must never decide, and below any real difference of scores
-LARGEST_FACTORISED = 24  # rows
+HALVED_SIZES = range(25, 401)  # smaller matrices gain no time from inversion by halves, and larger ones lose precision
+STRIP = 64  # rows of Z Z' that are formed at a time
 CPU_BATCH_VALUES = 1_000_000  # in one tensor: a few of them fit in the cache
 GPU_BATCH_VALUES = 50_000_000
 
@@ -145,38 +148,42 @@ def _batch_sets(members: sparse.csr_array, n_trials: int, n_values: int) -> Iter
 def _form_residual_matrices(locations: torch.Tensor, columns: torch.Tensor, n_values: int) -> torch.Tensor:
     """Step 1: R for each set, (n_sets, n_trials, n_trials)."""
     n_trials, n_members = locations.shape[1], columns.shape[1]
+    sizes = (columns < len(locations) - 1).sum(dim=1)
+    share = (n_trials / sizes).clamp(*RIDGE_LIMITS) / n_trials  # l over the sum of squares
     if n_members < n_trials / 2:
         # Woodbury's identity needs only the smaller inverse: l (Z Z' + l I)^-1 = I - Z (Z'Z + l I)^-1 Z'.
         Zt = torch.embedding(locations, columns)
-        inverse, _ = _invert_with_ridge(Zt @ Zt.mT, n_trials)
+        inverse, _ = _invert_with_ridge(Zt @ Zt.mT, share)
         R = Zt.mT @ (-inverse @ Zt)
         R.diagonal(dim1=1, dim2=2).add_(1)
     else:
         kernel = locations.new_zeros(len(columns), n_trials, n_trials)
         for part in columns.split(max(n_trials, n_values // n_trials), dim=1):
             Zt = torch.embedding(locations, part)
-            kernel.baddbmm_(Zt.mT, Zt)
-        inverse, ridge = _invert_with_ridge(kernel, n_trials)
+            for start in range(0, n_trials, STRIP):  # the lower triangle is never read
+                kernel[:, start : start + STRIP, start:] += Zt[:, :, start : start + STRIP].mT @ Zt[:, :, start:]
+        inverse, ridge = _invert_with_ridge(kernel, share)
         R = inverse.mul_(ridge[:, None, None])
     return R.sub_(1 / n_trials)
 
 
-def _invert_with_ridge(gram: torch.Tensor, n_trials: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """(gram + l I)^-1 and l, for each set. `gram` is overwritten."""
+def _invert_with_ridge(gram: torch.Tensor, share: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """(gram + l I)^-1 and l, which is a `share` of the trace, for each set. `gram` is overwritten."""
     diagonal = gram.diagonal(dim1=1, dim2=2)
-    variance = diagonal.sum(dim=1) / n_trials
-    ridge = torch.where(variance > 0, RIDGE * variance, 1)
+    trace = diagonal.sum(dim=1)
+    ridge = torch.where(trace > 0, share * trace, 1)
     diagonal += ridge[:, None]
     return _invert(gram), ridge
 
 
 def _invert(M: torch.Tensor) -> torch.Tensor:
-    """The inverses of positive definite matrices, by halves: batched products are faster than batched factorisations.
+    """The inverses of positive definite matrices, from their upper triangles.
 
+    Batched products are faster than batched factorisations, so it works by halves:
     [[A, B], [B', D]]^-1 = [[A^-1 + W S W', -W S], [-S W', S]], with W = A^-1 B and S = (D - B' W)^-1.
     """
-    if M.shape[1] <= LARGEST_FACTORISED:
-        return torch.cholesky_inverse(torch.linalg.cholesky(M))
+    if M.shape[1] not in HALVED_SIZES:
+        return torch.cholesky_inverse(torch.linalg.cholesky(M, upper=True), upper=True)
     half = M.shape[1] // 2
     A_inverse, B, D = _invert(M[:, :half, :half]), M[:, :half, half:], M[:, half:, half:]
     W = A_inverse @ B
@@ -228,7 +235,7 @@ def _leave_out(R: torch.Tensor, held: torch.Tensor) -> tuple[torch.Tensor, torch
 def _find_offsets(
     squared_error: torch.Tensor, diagonal: torch.Tensor, Y: torch.Tensor, counts: torch.Tensor
 ) -> torch.Tensor:
-    """Steps 3 and 4: (n_sets, n_conditions, n_rows) what to take off the predictions, given y' T y for each indicator y.
+    """Steps 3 and 4: (n_sets, n_conditions, n_rows) what to take off the predictions, given each indicator's y' T y.
 
     A training trial is predicted as if it were left out, by -sum_{j != i} T_ij y_j / T_ii with the mean T_ii. Its
     fitted value would hold its own noise, and the smallest condition would then never be chosen.

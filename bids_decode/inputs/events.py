@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,25 @@ def read_events(paths: Sequence[Path], labelling: Labelling) -> list[Event]:
         return []
     if len(table.rows) > MAX_EVENTS:
         raise DataError(f"{paths[0]} has {len(table.rows):,} rows, above the limit of {MAX_EVENTS:,}.")
+    if labelling.rated:
+        return _read_rated(table, labelling, labelling.rated)
+    return _read_rows(table, labelling)
+
+
+def _read_rated(table: Table, labelling: Labelling, column: str) -> list[Event]:
+    """The rows that have a number are the trials, whatever they are called. Their labels may be missing."""
+    values = [None if math.isnan(value) else value for value in table.numbers(column).tolist()]
+    is_labelled = bool(labelling.label_column) or table.has(DEFAULT_LABEL_COLUMN)
+    rows = _read_rows(table, labelling if is_labelled else replace(labelling, label_column=(column,)))
+    return [
+        replace(row, trains=False, tests=False)
+        if value is None
+        else replace(row, label=(is_labelled and row.label) or "trial", value=value)
+        for row, value in zip(rows, values, strict=True)
+    ]
+
+
+def _read_rows(table: Table, labelling: Labelling) -> list[Event]:
     if absent := [column for column in labelling.columns if not table.has(column)]:
         raise explain_absent_labels(table, absent[0], suggest=not labelling.label_column)
     labels = ["+".join(filter(None, cells)) or None for cells in zip(*map(table.text, labelling.columns), strict=True)]

@@ -26,6 +26,7 @@ class Preference:
     task: str | None = None
     format: str | None = None
     space: str | None = None
+    keeps_rest: bool = True  # otherwise rest runs that are chosen are decoded like those of a task
 
 
 def space_name(space: dict[str, str]) -> str:

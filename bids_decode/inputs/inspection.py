@@ -121,7 +121,7 @@ def inspect_run(
 ) -> CheckedRun | None:
     """None if the run has a fault. Each file is tried, so that all of its faults show at once."""
     checked, rows = None, None
-    needs_events = run.events and not run.is_rest and not settings.decoding.target
+    needs_events = run.events and not run.is_rest and not settings.decoding.trait
     for path in filter(None, [*run.bold, *run.sidecars, run.mask, run.confounds]):
         with problems.collect():
             check_file(path)

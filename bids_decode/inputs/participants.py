@@ -3,10 +3,10 @@
 import contextlib
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from bids_decode.inputs.datasets import Datasets
 from bids_decode.tables import NUMBER, Table, read_table
 
 Value = TypeVar("Value")
+UNKNOWN = ("", "na", "nan", "#n/a", "null")  # not "none", which may well name a group
 
 
 def _read(datasets: Datasets, people: Sequence[str] = ()) -> tuple[Table, list[str]]:
@@ -36,7 +37,7 @@ def _read(datasets: Datasets, people: Sequence[str] = ()) -> tuple[Table, list[s
 def read_groups(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, str | None]:
     """Each person's group. Spellings that may mean the same are one group, which can never leak."""
     table, labels = _read(datasets, people)
-    spellings = [group and "".join(group.split()).casefold() for group in table.text(column)]
+    spellings = [group and _fold(group) for group in table.text(column)]
     names = {_normalise(spelling): spelling for spelling in sorted(filter(None, spellings), reverse=True)}
     groups = [spelling and names[_normalise(spelling)] for spelling in spellings]
     return dict.fromkeys(labels) | _one_each(table, column, labels, groups, people)
@@ -75,10 +76,25 @@ def find_relatives(datasets: Datasets, column: str) -> dict[str, list[str]]:
     return {label: members[group] for label, group in groups.items() if group}
 
 
-def read_trait(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, float]:
-    """The trait of each person who has a value."""
+def has_column(datasets: Datasets, column: str) -> bool:
+    try:
+        return _read(datasets)[0].has(column)
+    except MissingInputError:
+        return False
+
+
+def read_column(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, Any]:
+    """The number or the text of each person who has one. Texts that differ only in case or spacing are one."""
     table, labels = _read(datasets, people)
-    return _read_numbers(table, column, labels, people)
+    if table.holds_numbers(column):
+        return _read_numbers(table, column, labels, people)
+    cells = [None if (cell or "").lower() in UNKNOWN else cell for cell in table.text(column)]
+    spellings = {_fold(cell): cell for cell, _ in Counter(filter(None, cells)).most_common()[::-1]}
+    return _one_each(table, column, labels, [cell and spellings[_fold(cell)] for cell in cells], people)
+
+
+def _fold(text: str) -> str:
+    return "".join(text.split()).casefold()
 
 
 def read_all_traits(datasets: Datasets) -> dict[str, dict[str, float]]:

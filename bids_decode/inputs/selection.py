@@ -20,6 +20,7 @@ from bids_decode.inputs.run import Run
 from bids_decode.settings.study import Selection
 
 FMRIPREP_KEYS = {"fmap", "bold", "sbref", "flair", "t2w", "t1w", "roi", "pet", "dwi", "asl"}
+N_LOOKED_AT = 20  # participants
 Filter = dict[str, Any]
 
 
@@ -56,18 +57,26 @@ def choose_runs(index: Index, participants: Sequence[str], selection: Selection,
         _read_labels(index, copies, selection, preference),
         find_excluded(selection.exclude, copies, participants, index.participants),
     )
-    copies = [replace(run, is_rest=False) if run.task in labels.get("task", ()) else run for run in copies]
+    named = [run for run in copies if run.task in labels.get("task", ())]
+    is_rest_only = all(run.is_rest for run in named) if named else _has_only_rest(index, copies)
+    if not is_rest_only or not preference.keeps_rest or any(run.events for run in named):
+        decoded = {run.name for run in (named or copies if is_rest_only else named)}
+        copies, is_rest_only = [replace(run, is_rest=False) if run.name in decoded else run for run in copies], False
     training = read_filter(selection.bids_filter_file)
     filters = [training, read_filter(selection.test_filter_file)] if selection.test_filter_file else [training]
     allowed = [run for run in copies if run.name not in excluded]
     wanted = [
-        run for run in allowed if not run.is_rest and matches(run, labels) and any(matches(run, f) for f in filters)
+        run
+        for run in allowed
+        if run.is_rest == is_rest_only and matches(run, labels) and any(matches(run, f) for f in filters)
     ]
     if not wanted:
         names = _abridge(sorted({run.name for run in copies}))
         raise NothingMatchedError(f"No task run matches the selection. The runs are {names or 'none'}.")
     flavour = choose_flavour(wanted, selection.space, preference)
-    runs, rest = (keep_one_copy(own, flavour) for own in (wanted, [run for run in allowed if run.is_rest]))
+    runs, rest = (
+        keep_one_copy(own, flavour) for own in (wanted, [run for run in allowed if run.is_rest and not is_rest_only])
+    )
     joined = _find_concatenations(runs + rest)
     runs, people = [run for run in runs if run.name not in joined], {run.participant for run in runs}
     rest = [run for run in rest if run.name not in joined and run.participant in people]
@@ -87,10 +96,16 @@ def choose_runs(index: Index, participants: Sequence[str], selection: Selection,
     return Chosen(runs + rest, runs[0].space, tested, left_out)
 
 
+def _has_only_rest(index: Index, copies: list[Run]) -> bool:
+    """A job whose own people have no task run looks at some others, as the study may have one."""
+    others = (run for label in index.participants[:N_LOOKED_AT] for run in index.list_runs(label))
+    return bool(copies) and all(run.is_rest for run in chain(copies, others))
+
+
 def _read_labels(index: Index, copies: list[Run], selection: Selection, preference: Preference) -> Filter:
     """--task and --session-label as a filter."""
     tasks = [task.removeprefix("task-") for task in _split_commas(selection.task)]
-    others = (run for label in index.participants[:20] for run in index.list_runs(label))
+    others = (run for label in index.participants[:N_LOOKED_AT] for run in index.list_runs(label))
     if not tasks and preference.task and any(run.task == preference.task for run in chain(copies, others)):
         tasks = [preference.task]
     sessions = [session.removeprefix("ses-") for session in _split_commas(selection.session_label)]

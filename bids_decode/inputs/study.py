@@ -23,7 +23,7 @@ from bids_decode.spaces.parcels import ParcelSpace
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
-    """tasks : the runs to decode, by participant
+    """tasks : the runs to decode, by participant; in a study of rest alone, its rest runs
     network_runs : the runs that each participant's networks come from
     left_out : the reason for each run or participant that is not used
     """
@@ -43,6 +43,10 @@ class Study:
     @property
     def runs(self) -> list[CheckedRun]:
         return [run for own in self.tasks.values() for run in own]
+
+    @property
+    def is_rest_only(self) -> bool:
+        return self.chosen.runs[0].is_rest
 
     @property
     def format(self) -> str:
@@ -70,7 +74,9 @@ def check_study(
     """Inspect the selected runs of `participants`. Faults go to `problems`, and those runs are not listed."""
     chosen = choose_runs(index, participants, settings.selection, preference=preference)
     with_networks = settings.choose_features(format_of(chosen.runs[0].bold[0])) == "networks"
-    events_needed = settings.decoder.sample == "trial" or not (settings.decoding.model or settings.decoding.target)
+    is_rest_only = chosen.runs[0].is_rest
+    reads_events = settings.decoder.sample == "trial" or not (settings.decoding.model or settings.decoding.trait)
+    events_needed = reads_events and not is_rest_only
     is_whole = len(participants) == len(index.participants) or len(participants) > 1
     if (
         events_needed
@@ -80,7 +86,7 @@ def check_study(
         problems.errors.append(_explain_no_events(index, chosen))
     left_out, kept, by_task = dict(chosen.left_out), list[CheckedRun](), defaultdict[str, TaskEvents](TaskEvents)
     for run in tqdm(chosen.runs, desc="Checking runs", delay=2, leave=False, disable=None):
-        if run.is_rest and not with_networks:
+        if run.is_rest and not (with_networks or is_rest_only):
             continue
         task = by_task[run.task]
         checked = inspect_run(run, settings, label_map=label_map, problems=problems, event_problems=task.problems)
@@ -92,6 +98,7 @@ def check_study(
     kept += [usable[run.name] for run in chosen.runs if run.name in usable]
     left_out |= unusable
     tasks, rest = (group_by_participant([run for run in kept if run.run.is_rest == flag]) for flag in (False, True))
+    tasks = rest if is_rest_only else tasks
     network_runs = {label: rest.get(label, own) for label, own in tasks.items()} if with_networks else {}
     is_fitted = not (settings.features.template and settings.networks.network_fit == "group")
     if with_networks and is_fitted and settings.decoding.causal:

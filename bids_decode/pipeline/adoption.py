@@ -18,12 +18,12 @@ FIXED = ("decoder", "recipe", "causal", "features")
 # The other network options only shape the template.
 PERSONAL_FIT = tuple(f.name for f in fields(NetworkOptions) if f.name not in ("n_networks", "prune", "template_size"))
 PREPARATION = ("denoise", "default_denoise", "confound_columns", "fd_threshold", *PERSONAL_FIT)
-MEANING = ("label_column", "join_gap", "lag", "across_tasks", "target")
+MEANING = ("label_column", "join_gap", "lag", "across_tasks", "target", "target_is_of_events", "rated")
 
 
 def record_options(settings: Settings, runs: Sequence[CheckedRun], basis_kind: str) -> dict[str, Any]:
     """The options that a model keeps, with those that the data decided filled in."""
-    values = settings.as_options() | vars(settings.cleaning)
+    values = settings.as_values()
     options = {name: values[name] for name in (*FIXED, *PREPARATION, *MEANING, "dummy_scans", "group_column")}
     strategies = {run.denoise for run in runs}
     if len(strategies) == 1 and not settings.decoding.causal:
@@ -40,7 +40,7 @@ def adopt_options(settings: Settings, source: StoredModel | None) -> Settings:
     given, changed, stored = (
         settings.as_options(),
         settings.given,
-        source.settings.as_options() | vars(source.settings.cleaning),
+        source.settings.as_values(),
     )
     faults = [
         f"{spell(name)} is {given[name]}, but the model in {source.folder} was trained with {stored[name]}."
@@ -76,4 +76,10 @@ def prefer(settings: Settings, source: StoredModel | None) -> Preference:
         return Preference(atlas=settings.features.atlas)
     basis, task = source.basis, source.task if settings.decoding.model else None
     atlas = basis.label if basis.kind == "parcels" else None
-    return Preference(atlas=atlas, task=task, format=basis.space.format, space=basis.space_name)
+    return Preference(
+        atlas=atlas,
+        task=task,
+        format=basis.space.format,
+        space=basis.space_name,
+        keeps_rest=not settings.decoding.model,
+    )

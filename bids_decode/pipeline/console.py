@@ -20,7 +20,16 @@ from bids_decode.outputs.dataset import NAME
 from bids_decode.outputs.store import Record
 from bids_decode.pipeline.analyses.planning import announce_folds, draw_all_folds
 from bids_decode.pipeline.call import Call
-from bids_decode.report.cautions import describe_balanced, judge_group, judge_trials, list_limits, list_rivals
+from bids_decode.report.cautions import (
+    describe_balanced,
+    judge_group,
+    judge_groups,
+    judge_ratings,
+    judge_trials,
+    list_limits,
+    list_rivals,
+)
+from bids_decode.report.wording import p_value
 from bids_decode.spreadsheet import format_table
 
 logger = logging.getLogger(NAME)
@@ -50,7 +59,13 @@ def announce_study(call: Call) -> None:
     for name, root in datasets.roots.items():
         logger.info("The %s dataset is %s.", name, root)
     data = f"{study.format} data in {describe_space(study.chosen.space)}"
-    logger.info("Using %d task run(s) of %d participant(s): %s.", len(study.runs), len(study.tasks), data)
+    logger.info(
+        "Using %d %s run(s) of %d participant(s): %s.",
+        len(study.runs),
+        "rest" if study.is_rest_only else "task",
+        len(study.tasks),
+        data,
+    )
     for name, reason in study.left_out.items():
         logger.warning("%s is left out: %s.", name, reason)
     if without := [label for label, runs in study.network_runs.items() if not runs[0].run.is_rest]:
@@ -78,10 +93,14 @@ def announce_scores(name: str, record: Record) -> None:
     logger.info("%s: %s", name, record["model_summary"])
     for rival in list_rivals(record):
         logger.warning("%s: %s", name, rival)
-    if record["sample"] == "trial":
+    if "r" in record:
+        logger.info("%s: %s", name, judge_ratings(record))
+    elif "groups" in record and record["n_observed"]:
+        logger.info("%s: %s", name, judge_groups(record))
+    elif record["sample"] == "trial":
         logger.info("%s: %s", name, judge_trials(record))
     elif record.get("spearman_r") is not None:
-        logger.info("%s: Spearman's r %.3f (p %.2g).", name, record["spearman_r"], record["permutation_p"])
+        logger.info("%s: Spearman's r %.3f (%s).", name, record["spearman_r"], p_value(record["permutation_p"]))
     elif record.get("accuracy") is not None:
         others = ", ".join(
             f"{key} {value:.3f}" for key, value in ({"chance": record["chance"]} | record["controls"]).items()
@@ -130,7 +149,7 @@ def announce_work(call: Call) -> None:
 
 def print_runs(study: Study, lag: float) -> None:
     """To standard output, as a TSV, so that it can be saved or piped."""
-    rest = [run for own in study.network_runs.values() for run in own if run.run.is_rest]
+    rest = [run for own in study.network_runs.values() for run in own if run.run.is_rest and not study.is_rest_only]
     if study.runs:
         text = format_table(pd.DataFrame(_describe_run(run, lag) for run in study.runs + rest), float_format=None)
         encoding = sys.stdout.encoding or "utf-8"

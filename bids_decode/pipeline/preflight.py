@@ -27,9 +27,10 @@ from bids_decode.pipeline.console import print_runs
 from bids_decode.pipeline.explanations.where import check_where
 from bids_decode.pipeline.preparation.basis import check_basis
 from bids_decode.pipeline.reports import check_paths_are_free
+from bids_decode.pipeline.targeting import resolve_target
 from bids_decode.resources import choose_device
 from bids_decode.settings import Settings
-from bids_decode.settings.conflicts import find_feature_conflicts
+from bids_decode.settings.conflicts import find_feature_conflicts, find_rest_conflicts
 from bids_decode.settings.study import SUBJECT
 from bids_decode.targets.base import UntrainableError
 from bids_decode.targets.planning import plan_targets
@@ -57,7 +58,8 @@ def check_everything(bids_dir: Path, output: Store, level: str, settings: Settin
     folder = settings.decoding.model or settings.decoding.fine_tune
     source = open_model(folder) if folder else None
     applied = source if settings.decoding.model else None
-    settings, index = adopt_options(settings, source), Index(datasets)
+    index = Index(datasets)
+    settings = resolve_target(adopt_options(settings, source), index)
     variant = settings.decoding.variant if _shapes_shared_files(settings) else None
     store = Workspace(**vars(output), datasets=datasets, variant=variant)
 
@@ -66,6 +68,8 @@ def check_everything(bids_dir: Path, output: Store, level: str, settings: Settin
     study = check_study(index, participants, settings, label_map=label_map, preference=preference, problems=problems)
     if source and brings_basis(settings):  # alone, as the other faults may only follow from this one
         check_fits(source.basis, study, what=f"The model in {source.folder}")
+    if study.is_rest_only and not (settings.decoding.target or applied):
+        problems.errors += map(UsageError, find_rest_conflicts(settings.changed()))
     if settings.execution.dry_run:
         print_runs(study, settings.labelling.nominal_lag)
 
@@ -98,7 +102,7 @@ def _check_analyses(call: Call, problems: Problems, *, must_decode: bool) -> Cal
     applied = call.source if call.settings.decoding.model else None
     if not problems.errors and (applied or call.at_group):
         with problems.collect():
-            call = replace(call, targets=plan_targets(call.study, call.settings, applied.states if applied else None))
+            call = replace(call, targets=plan_targets(call.study, call.settings, applied))
     _check_options(call, problems)
     if call.study.runs:
         with problems.collect():

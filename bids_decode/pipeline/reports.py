@@ -20,7 +20,7 @@ from bids_decode.settings import Settings
 from bids_decode.version import __version__
 
 logger = logging.getLogger(__name__)
-REVISION = 2
+REVISION = 3
 
 
 def find_summary(root: Path, label: str | None, variant: str | None) -> Path:

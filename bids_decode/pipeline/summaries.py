@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bids_decode.events import REST
@@ -31,6 +32,7 @@ from bids_decode.settings import Settings, list_options
 from bids_decode.version import __version__
 
 LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "nibabel", "nilearn", "pybids")
+LARGEST_R = 1 - 1e-7  # keeps Fisher's z finite
 # What only reading the images could show.
 STORED_NOTES = {
     "NumberOfMissingLocations": "location(s) without numbers are left out",
@@ -60,10 +62,10 @@ def summarise(call: Call, finished: Sequence[Work], pooled: Sequence[Slot]) -> N
             pooled
         )
         # The page draws on the basis of a result with maps, if there is one.
-        drawn = max(
-            (slot.read() for slot in results), key=lambda record: not record["within"] or "explanation" in record
-        )
-        _summarise_group(call, study | {key: drawn[key] for key in ("basis", "template_hash")}, records, results)
+        drawn = [own for own in map(Slot.read, results) if not own["within"] or "explanation" in own] or [
+            *records.values()
+        ]
+        _summarise_group(call, study | {key: drawn[0][key] for key in ("basis", "template_hash")}, records, results)
         _withdraw_outdated(call.store, list(records))
 
 
@@ -135,6 +137,7 @@ def _describe_run(call: Call, signals: Signals, analyses: Sequence[Analysis]) ->
         "trials": names.place(entities, "trials.tsv").as_posix() if run.rows else None,
         "predictions": slot and call.store.relative(slot.path.with_suffix(".tsv")),
         "trial_predictions": trials and call.store.relative(trials.path.with_suffix(".tsv")),
+        "connectivity": signals.connectivity and call.store.relative(signals.connectivity.path.with_suffix(".tsv")),
         "trial_accuracy": trials and trials.read()["Accuracy"],
     }
 
@@ -160,6 +163,10 @@ def _summarise_group(call: Call, study: dict[str, Any], people: dict[str, Record
     }
     comparable = {path: record for path, record in others.items() if record and record["frames"] in frames}
     tables = ["runs", "quality"] if all(record["networks"] for record in people.values()) else ["runs"]
+    matrices = {
+        label: [run["connectivity"] for run in own["runs"] if run["connectivity"]] for label, own in people.items()
+    }
+    tables += ["relmat"] if all(matrices.values()) else []
     summary: Record = study | {
         "results": list(map(store.relative, results)),
         "comparable": list(map(store.relative, comparable)),
@@ -184,12 +191,26 @@ def _summarise_group(call: Call, study: dict[str, Any], people: dict[str, Record
         )
         draft.add_table(
             store.root / summary["tables"]["runs"],
-            runs.drop(columns=["lag", "frames", "trials", "predictions", "trial_predictions"]),
+            runs.drop(columns=["lag", "frames", "trials", "predictions", "trial_predictions", "connectivity"]),
         )
+        if "relmat" in tables:
+            draft.add_table(
+                store.root / summary["tables"]["relmat"], _average_connectivity(store, list(matrices.values()))
+            )
         if "quality" in tables:
             own = {f"sub-{label}": read_tsv(store.root / r["networks"]["quality"]) for label, r in people.items()}
             quality = pd.concat(own, names=["participant_id"]).reset_index(level=0)
             draft.add_table(store.root / summary["tables"]["quality"], quality)
+
+
+def _average_connectivity(store: Store, people: Sequence[Sequence[str]]) -> pd.DataFrame:
+    """The mean of Fisher's z over each person's runs and then over people, as a correlation again."""
+    total = count = 0
+    for files in people:
+        runs = [read_tsv(store.root / file).set_index("feature").clip(-LARGEST_R, LARGEST_R) for file in files]
+        own = np.arctanh(pd.concat(runs)).groupby("feature", sort=False).mean()
+        total, count = total + own.fillna(0), count + own.notna()
+    return np.tanh(total / count).round(6).reset_index()
 
 
 def _withdraw_outdated(store: Store, kept: Sequence[str]) -> None:
@@ -213,7 +234,7 @@ def _describe_options(settings: Settings) -> dict[str, Any]:
     def shorten(value: Any) -> Any:
         if isinstance(value, tuple):
             return list(map(shorten, value))
-        return Path(value).name if isinstance(value, Path | str) else value
+        return Path(value).name if isinstance(value, Path | str) and "=" not in str(value) else value
 
     values = settings.as_options()
     passed_over = ("derivatives", "raw", "skip_bids_validator")

@@ -49,7 +49,8 @@ def judge_trials(metrics: dict[str, Any]) -> str:
 
 def list_rivals(metrics: dict[str, Any]) -> list[str]:
     """The nuisances that do about as well as the decoder. They are said before its score."""
-    rivals = [RIVALS[name].format(percent(metrics["controls"][name])) for name in metrics.get("rivals", ())]
+    describe = (lambda r: f"r = {number(r)}") if "r" in metrics else percent
+    rivals = [RIVALS[name].format(describe(metrics["controls"][name])) for name in metrics.get("rivals", ())]
     if metrics.get("motion_is_near"):
         score = percent(metrics["controls"]["motion"])
         rivals.append(f"Head motion alone gets {score} with no brain data, so it may explain this result.")
@@ -102,3 +103,31 @@ def judge_group(metrics: dict[str, Any]) -> str:
         )
         return f"{verdict} ({p_value(p)}). {scores}"
     return f"A test across people needs five or more. {scores}"
+
+
+def judge_ratings(metrics: dict[str, Any]) -> str:
+    target, p = metrics["target"], metrics["permutation_p"]
+    low, high = map(number, metrics["r_interval"])
+    scores = (
+        f"Within people and conditions, held-out predictions follow {target} at r = {number(metrics['r'])} "
+        f"(95% interval {low} to {high}; {count(metrics['n_trials'], 'trial')})."
+    )
+    return f"{_judge_target(target, p, (metrics['r'] or 0) > 0)} {scores}"
+
+
+def judge_groups(metrics: dict[str, Any]) -> str:
+    scores = (
+        f"In {count(metrics['n_observed'], 'held-out participant')} the AUC is {number(metrics['auc'])}, and balanced "
+        f"accuracy is {percent(metrics['balanced_accuracy'])} (chance {percent(metrics['balanced_chance'])})."
+    )
+    if "sensitivity" in metrics:
+        sensitivity, specificity = percent(metrics["sensitivity"]), percent(metrics["specificity"])
+        scores += f" For {metrics['positive']}, sensitivity is {sensitivity} and specificity {specificity}."
+    return f"{_judge_target(metrics['target'], metrics['permutation_p'], (metrics['auc'] or 0) > 0.5)} {scores}"
+
+
+def _judge_target(target: str, p: float | None, is_above_chance: bool) -> str:
+    if p is None:
+        return "No test was run."
+    shows = "shows" if p < SIGNIFICANCE and is_above_chance else "does not show"
+    return f"This {shows} that {target} can be predicted ({p_value(p)} by permutation)."

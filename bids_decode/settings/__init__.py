@@ -63,6 +63,10 @@ class Settings:
     def as_options(self) -> dict[str, Any]:
         return {option.name: getattr(getattr(self, option.section), option.name) for option in list_options()}
 
+    def as_values(self) -> dict[str, Any]:
+        """With the fields that are no options."""
+        return {name: value for section in list_sections() for name, value in vars(getattr(self, section)).items()}
+
     def changed(self) -> dict[str, str]:
         """The section of each option that the user set to something other than its default."""
         values = self.as_options()

@@ -9,13 +9,23 @@ from collections.abc import Iterator, Mapping
 from bids_decode.settings.declare import spell
 from bids_decode.settings.decoders import DECODERS, DEFAULT_DECODER, Values
 
-TRAINING_ONLY = ("fine_tune", "fold", "folds", "test_filter_file", "test_select", "target", "across_tasks", "recipe")
+TRAINING_ONLY = (
+    "fine_tune",
+    "fold",
+    "folds",
+    "test_filter_file",
+    "test_select",
+    "target",
+    "covariates",
+    "across_tasks",
+    "recipe",
+)
 FIXED_BY_MODEL = ("atlas", "mask", "template")
 NETWORK_FIT = ("sparsity", "smoothness", "fit_baseline")
 EXCLUSIVE = {
-    "within_participant": ("model", "fine_tune", "target", "fold", "group_column", "template_size"),
-    "searchlight": ("model", "fine_tune", "target", "fold"),
-    "regions": ("model", "target", "fold"),
+    "within_participant": ("model", "fine_tune", "fold", "group_column", "template_size"),
+    "searchlight": ("model", "fine_tune", "fold"),
+    "regions": ("model", "fold"),
 }
 # Of the options for features and networks, those that each kind of features reads.
 FEATURE_OPTIONS = {
@@ -57,9 +67,8 @@ def find_conflicts(values: Values, changed: Mapping[str, str], level: str) -> It
     elif values["decoder"] or not values["fine_tune"]:  # otherwise the decoder is known once the model is read
         yield from _find_decoder_conflicts(values, changed)
         yield from find_feature_conflicts(values, changed, None)
-    if values["target"]:
-        unused = [name for name, section in changed.items() if section == "labelling"]
-        yield from (f"{spell(name)} has no effect with --target, which reads no events." for name in unused)
+    if values["covariates"] and not values["target"]:
+        yield "--covariates needs a --target from participants.tsv."
     if values["features"] == "atlas" and not (values["atlas"] or values["model"] or values["fine_tune"]):
         yield "--features atlas needs --atlas."
     if values["causal"] and values["denoise"] not in (None, "none", "motion"):
@@ -88,7 +97,7 @@ def _find_decoder_conflicts(values: Values, changed: Mapping[str, str]) -> Itera
     for name, section in changed.items():
         if (section in ("sequence", "attention") or name == "recipe") and name not in spec.options:
             yield f"{spell(name)} has no effect on --decoder {decoder}."
-    if values["target"] and not spec.predicts_traits:
+    if values["target"] and spec.sample == "frame" and not spec.predicts_traits:
         able = [name for name, other in DECODERS.items() if other.predicts_traits]
         yield f"--target needs --decoder {' or '.join(able)}."
     if values["fine_tune"] and not spec.is_neural:
@@ -116,3 +125,20 @@ def find_feature_conflicts(values: Values, changed: Mapping[str, str], format: s
         yield "--searchlight needs voxels or vertices, and these data are tables of parcels. Use --regions systems."
     if format == "volume" and values["mesh"]:
         yield "--mesh has no effect on volumes."
+
+
+def find_trait_conflicts(values: Values, changed: Mapping[str, str]) -> Iterator[str]:
+    """Once it is known that the target is a column of participants.tsv."""
+    for name, section in changed.items():
+        if section == "labelling" or name in ("within_participant", "regions", "searchlight"):
+            yield f"{spell(name)} has no effect with --target {values['target']}, which has one value for each person."
+    if DECODERS[values["decoder"] or DEFAULT_DECODER].sample == "trial":
+        yield f"--target {values['target']} has one value for each person, so it needs another decoder than trials."
+
+
+def find_rest_conflicts(changed: Mapping[str, str]) -> Iterator[str]:
+    """Once it is known that there are only rest runs, and no target."""
+    for name, section in changed.items():
+        is_of_decoding = section == "decoding" and name not in ("variant", "random_seed", "no_explanation")
+        if is_of_decoding or section in ("labelling", "sequence", "attention") or name == "test_filter_file":
+            yield f"{spell(name)} has no effect, as there are only rest runs and no --target."

@@ -49,10 +49,28 @@ class Decoding:
     )
     model: Path | None = option(None, Path, "apply this trained model; events are optional", metavar="DIR")
     fine_tune: Path | None = option(None, Path, "start from this trained model", metavar="DIR")
-    target: str | None = option(None, str, "predict this participants.tsv column", metavar="COLUMN")
+    target: str | None = option(
+        None,
+        str,
+        "predict this column of participants.tsv, or else of the events; numbers are regressed and text is classified",
+        metavar="COLUMN",
+    )
+    covariates: tuple[str, ...] = option(
+        (),
+        str,
+        "participants.tsv columns that are removed from --target within each fold, and scored alone as a control",
+        many=True,
+        metavar="COLUMN",
+    )
     permutations: int = option(1000, int, "permutations in each test; 0 skips the tests", minimum=0, maximum=100_000)
     no_explanation: bool = option(False, bool, "leave out patterns, sensitivity, embeddings and attention maps")
     random_seed: int = option(0, int, "seed of every random choice", minimum=0, maximum=2**31 - 1)
+    # No option: it is found out which table has the `target`. A model brings its own.
+    target_is_of_events: bool = False
+
+    @property
+    def trait(self) -> str | None:
+        return None if self.target_is_of_events else self.target
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -132,6 +132,8 @@ class Labelling:
     join_gap: float = option(
         2.0, float, "longest gap across which events of one label join", minimum=0, metavar="SECONDS"
     )
+    # No option: the column of the events whose numbers are the --target.
+    rated: str | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -107,6 +107,18 @@ class Target(ABC):
                 f"--test-filter-file leaves task-{self.task} {len(self.trained)} run(s) to train on and "
                 f"{len(self.tested)} to test on. Runs that are tested are never trained on."
             )
+
+    def stratify(self, units: dict[str, str]) -> dict[str, str] | None:
+        """Given each run's unit: a stratum for each unit, if the folds should balance them."""
+        return None
+
+    def for_split(self, split: Split) -> Self:
+        """What the model of a split is trained on."""
+        return self
+
+    def describe(self) -> dict[str, Any]:
+        """What a stored model must remember, besides the states."""
+        return {}
 
     def list_gaps(self, splits: Sequence[Split]) -> list[str]:
         """A note on whatever some fold cannot learn."""

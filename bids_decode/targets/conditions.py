@@ -2,62 +2,37 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.trials import folds
-from bids_decode.decoders.trials.design import TrialRun
 from bids_decode.evaluation import metrics
 from bids_decode.evaluation.scoring import Outcome, Tables, describe_outcomes, group_by, is_near, pool
 from bids_decode.evaluation.splits import Split
 from bids_decode.evaluation.trials.controls import score_controls
 from bids_decode.evaluation.trials.permutation import permute_answers, run_permutations
 from bids_decode.evaluation.trials.scores import score_trials
-from bids_decode.features.trials import build_trial_run, canonical_response
+from bids_decode.features.trials import canonical_response
 from bids_decode.inputs.inspection import CheckedRun
-from bids_decode.samples import Frames
-from bids_decode.settings import Settings
-from bids_decode.stash import Stash
-from bids_decode.targets.base import HeldOut, Target, UntrainableError
+from bids_decode.targets.base import HeldOut, UntrainableError
 from bids_decode.targets.states import summarise_trials, tabulate_classes
-
-if TYPE_CHECKING:
-    from bids_decode.evaluation.fitting import Fit
-
-SHORTEST_BLOCK = 8.0  # seconds; a state that lasts less has passed before its response peaks
-FEWEST_IN_ONE_RUN = 4  # trials
+from bids_decode.targets.trials import Trials
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conditions(Target):
-    """`is_clean` is False for signals that were prepared for a frame decoder in another way."""
-
-    scores_training_runs = False
-
+class Conditions(Trials):
     states: list[str]
-    is_clean: bool = True
 
     @property
     def outputs(self) -> list[str]:
         return self.states
 
     @property
-    def are_blocks(self) -> bool:
-        durations = [trial.duration for run in self.runs for trial in run.trials]
-        return bool(durations and np.median(durations) >= SHORTEST_BLOCK)
-
-    def describe_truth(self, run: CheckedRun) -> Any:
-        return run.trials, run.nuisance, self.lag
-
-    def label(self, run: CheckedRun, values: Frames, *, unit: str, lag: float) -> TrialRun:
-        trials = build_trial_run(run, values, self.states, unit=unit, lag=lag, is_clean=self.is_clean)
-        trains = np.array([trial.trains and run.name in self.trained for trial in run.trials], bool)
-        tests = np.array([trial.tests and run.name in self.tested for trial in run.trials], bool)
-        return replace(trials, trains=trains, tests=tests)
+    def conditions(self) -> list[str]:
+        return self.states
 
     def _count(self, runs: Sequence[CheckedRun]) -> Counter[str]:
         return Counter(trial.label for run in runs for trial in run.trials if trial.label in self.states)
@@ -82,19 +57,7 @@ class Conditions(Target):
             raise UntrainableError(
                 f"No run of task {self.task} has two conditions, and trials are compared within runs."
             )
-        if self.splits_in_time and not self._can_split_in_time(trained.total()):
-            raise UntrainableError(
-                f"Task {self.task} has one run, whose trials are too few or too close to hold any out."
-            )
-
-    def _can_split_in_time(self, n_trials: int) -> bool:
-        run = self.label(self.runs[0], np.empty(0), unit="", lag=self.lag)
-        stretches = folds.cut_stretches(run)
-        can_train = (
-            (folds.find_training(run, stretches == fold, canonical_response()) & run.scored & run.trains).any()
-            for fold in np.unique(stretches)
-        )
-        return n_trials >= FEWEST_IN_ONE_RUN and all(can_train)
+        self.check_stretches()
 
     def list_gaps(self, splits: Sequence[Split]) -> list[str]:
         taught = {run.name: self._count([run.for_training]).keys() for run in self.runs}
@@ -107,33 +70,12 @@ class Conditions(Target):
             [f"Some fold trains on no trial of {', '.join(lacking)}, which count as errors there."] if lacking else []
         )
 
-    def plan(self, settings: Settings, *, device: str, checkpoints: Stash | None = None) -> Plan:
-        return replace(super().plan(settings, device=device), response=canonical_response(), lag=self.lag)
-
-    def evaluate(self, fit: "Fit", run: CheckedRun, samples: Any, *, seed: list[int]) -> dict[str, np.ndarray]:
-        if not self.splits_in_time:
-            return {"outputs": fit.predict(samples).astype(np.float32), "labels": samples.labels}
-        # The final model has seen the whole run, so each stretch gets a model of its own.
-        whole = self.label(run, samples.values, unit="", lag=self.lag)
-        stretches, rows = folds.cut_stretches(whole), np.flatnonzero(whole.tests)
-        (outputs,), _ = folds.cross_validate([whole], [stretches], len(self.states), canonical_response(), lag=self.lag)
-        return {"outputs": outputs[rows].astype(np.float32), "labels": samples.labels, "stretches": stretches[rows]}
-
     def tabulate(self, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray) -> tuple[pd.DataFrame, float | None]:
         times = pd.DataFrame(
             [(trial.onset, trial.duration) for trial in run.for_testing.trials], columns=["onset", "duration"]
         )
         confusion = metrics.count_confusion(labels, outputs.argmax(axis=1), len(self.states))
         return times.round(6).join(tabulate_classes(self.states, outputs, labels)), metrics.accuracy(confusion)
-
-    def assign_trials(self, held_out: HeldOut) -> tuple[dict[str, TrialRun], list[np.ndarray]]:
-        """The runs that have a scored trial by name, and the fold that tests each of their trials."""
-        fold = {name: split.fold for split in held_out.splits for name in split.test}
-        runs = {run.name: held_out.read(run, self.lag) for run in self.runs}
-        runs = {name: run for name, run in runs.items() if run.scored.any()}
-        if len({run.unit for run in runs.values()}) == 1:
-            return runs, list(map(folds.cut_stretches, runs.values()))
-        return runs, [np.full(len(run.labels), fold.get(name, -1)) for name, run in runs.items()]
 
     def score(self, held_out: HeldOut) -> tuple[dict[str, Any], Tables]:
         outcomes, response, by_name = held_out.scored, canonical_response(), {run.name: run for run in self.runs}

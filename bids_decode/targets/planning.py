@@ -1,32 +1,44 @@
 """From a study's runs to a target for each task."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from bids_decode.events import REST, Event, order_states, qualify
 from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.inputs.participants import has_column, read_column
 from bids_decode.inputs.study import Study
 from bids_decode.outputs.basis import ALL_TASKS
+from bids_decode.outputs.model import StoredModel
 from bids_decode.settings import Settings
 from bids_decode.targets.base import Target
 from bids_decode.targets.conditions import Conditions
+from bids_decode.targets.ratings import Ratings
 from bids_decode.targets.states import States
-from bids_decode.targets.trait import Trait, read_observed
+from bids_decode.targets.trait import FEWEST_IN_GROUP, Groups, Measure, Trait
 
+NAMES_OF_CONTROLS = re.compile(r"control|ctrl|ctl|healthy|(hc|td|no|none|false|placebo|sham)$", re.IGNORECASE)
 FEW_TRIALS = 10
 UNEQUAL = 3  # times as many trials in the commonest condition as in the rarest
 MOST_LISTED = 10
 
 
-def plan_targets(study: Study, settings: Settings, known: list[str] | None) -> list[Target]:
-    """For each task, the question that its design answers best comes first. An applied model has `known` states."""
-    targets: list[Target] = []
+def plan_targets(study: Study, settings: Settings, applied: StoredModel | None) -> list[Target]:
+    """For each task, the question that its design answers best comes first."""
+    targets, known = list[Target](), applied.states if applied else None
+    if study.is_rest_only and not settings.decoding.trait:
+        return []
     for task, runs in sorted(_group_runs(study, settings).items()):
-        if settings.decoding.target:
-            targets.append(_plan_trait(study, settings, task, runs))
+        if settings.decoding.trait:
+            targets.append(_plan_trait(study, settings, task, runs, applied))
+        elif settings.labelling.rated:
+            targets.append(_plan_ratings(study, settings, task, runs))
         elif settings.decoder.sample == "trial":
             targets.append(_plan_conditions(study, settings, task, runs, known))
         elif known or settings.decoding.fold is not None or not (study.is_aligned or len(study.tasks) == 1):
@@ -66,13 +78,42 @@ def _describe(study: Study, settings: Settings, task: str, runs: list[CheckedRun
     }
 
 
-def _plan_trait(study: Study, settings: Settings, task: str, runs: list[CheckedRun]) -> Trait:
-    column, people, notes = str(settings.decoding.target), sorted({r.participant for r in runs}), _compare_runs(runs)
-    observed = read_observed(study.index.datasets, column, people, required=not settings.decoding.model)
-    if not settings.decoding.model:
-        notes += [f"sub-{label} is left out: their {column} is n/a." for label in people if label not in observed]
-        runs = [run for run in runs if run.participant in observed]
-    return Trait(**_describe(study, settings, task, runs), notes=notes, column=column, observed=observed)
+def _plan_trait(
+    study: Study, settings: Settings, task: str, runs: list[CheckedRun], applied: StoredModel | None
+) -> Trait:
+    decoding, datasets, notes = settings.decoding, study.index.datasets, _compare_runs(runs)
+    column, people = str(decoding.target), sorted({run.participant for run in runs})
+    if applied:  # it can do without the truth
+        known = read_column(datasets, column, ()) if has_column(datasets, column) else {}
+        groups = applied.options.get("groups")
+        observed = {
+            own: known[own]
+            for own in people
+            if (known.get(own) in groups if groups else isinstance(known.get(own), float))
+        }
+        fields = _describe(study, settings, task, runs)
+        fields |= {"notes": notes, "column": column, "observed": observed}
+        return Groups(**fields, groups=groups) if groups else Measure(**fields)
+    table = pd.DataFrame(
+        {name: pd.Series(read_column(datasets, name, people)) for name in (column, *decoding.covariates)}
+    )
+    table = table.reindex(people)
+    for label, row in table[table.isna().any(axis=1)].iterrows():
+        notes.append(f"sub-{label} is left out: their {row.index[row.isna()][0]} is n/a.")
+    table = table.dropna()
+    is_text = any(isinstance(value, str) for value in table[column])
+    if is_text and (rare := [name for name, n in table[column].value_counts().items() if n < FEWEST_IN_GROUP]):
+        notes.append(f"The people whose {column} is {_abridge(rare)} are left out: a group needs {FEWEST_IN_GROUP}.")
+        table = table[~table[column].isin(rare)]
+    fields = _describe(study, settings, task, [run for run in runs if run.participant in table.index])
+    fields |= {"notes": notes, "column": column, "observed": table[column].to_dict()}
+    if decoding.covariates and len(table):
+        design = pd.get_dummies(table[list(decoding.covariates)].infer_objects(), drop_first=True).to_numpy(float)
+        design = np.column_stack([np.ones(len(table)), design])
+        fields["covariates"] = dict(zip(table.index, design, strict=True))
+    # With two groups the second is the positive one, so that those whom others are compared with come first.
+    groups = sorted(set(table[column]), key=lambda name: (not NAMES_OF_CONTROLS.match(name), name)) if is_text else []
+    return Groups(**fields, groups=groups) if is_text else Measure(**fields)
 
 
 def _plan_states(
@@ -118,6 +159,14 @@ def _plan_conditions(
     return Conditions(
         **fields, notes=notes, states=states, is_clean=is_clean, splits_in_time=len(runs) == 1 and not known
     )
+
+
+def _plan_ratings(study: Study, settings: Settings, task: str, runs: list[CheckedRun]) -> Ratings:
+    kinds = order_states({str(trial.label) for run in runs for trial in run.trials})
+    in_time = len(runs) == 1 and not settings.decoding.model
+    fields = _describe(study, settings, task, runs)
+    fields |= {"notes": _compare_runs(runs), "splits_in_time": in_time}
+    return Ratings(**fields, column=str(settings.labelling.rated), kinds=kinds)
 
 
 def _find_recurring(runs: list[CheckedRun], trained: set[str]) -> set[str]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.linear_model import RidgeCV
@@ -23,23 +24,26 @@ def fit_ridge(runs: Sequence[Samples]) -> dict[str, np.ndarray]:
     """
     n_frames, people = min(int(run.usable.sum()) for run in runs), defaultdict(list)
     for run in runs:
-        logarithm = _average_logarithm(run.values[:][run.usable], n_frames)
-        logarithm -= np.eye(len(logarithm)) * logarithm.diagonal().mean()
-        people[run.unit, run.target].append(_upper_triangle(logarithm))
+        people[run.unit, run.target].append(describe_run(run.values[:][run.usable], n_frames))
     predictors = np.array([np.mean(rows, axis=0) for rows in people.values()], float)
     targets = np.array([target for _, target in people], float)
-    weights, bias = np.zeros(predictors.shape[1]), targets.mean()
+    weights, bias = np.zeros(predictors.shape[1:] + targets.shape[1:]), targets.mean(axis=0)
     if (variance := predictors.var(axis=0).sum()) > 0:
         ridge = RidgeCV(alphas=variance * PENALTIES).fit(predictors, targets)
-        weights, bias = ridge.coef_, ridge.intercept_
+        weights, bias = ridge.coef_.T, ridge.intercept_
     return {"ridge_weights": weights, "ridge_bias": np.array([bias]), "ridge_frames": np.array([n_frames])}
 
 
-def estimate_trait(ridge: dict[str, np.ndarray], components: np.ndarray, usable: np.ndarray) -> float:
+def describe_run(components: np.ndarray, n_frames: int) -> np.ndarray:
+    logarithm = _average_logarithm(components, n_frames)
+    return _upper_triangle(logarithm - np.eye(len(logarithm)) * logarithm.diagonal().mean())
+
+
+def estimate_trait(ridge: dict[str, np.ndarray], components: np.ndarray, usable: np.ndarray) -> Any:
     """The weights of the diagonal sum to zero, so its mean need not be removed. A ridge with no window reads it all."""
     (n_frames,) = ridge.get("ridge_frames", [len(usable)])
     predictors = _upper_triangle(_average_logarithm(components[usable], n_frames))
-    return float(predictors @ ridge["ridge_weights"] + ridge["ridge_bias"][0])
+    return predictors @ ridge["ridge_weights"] + ridge["ridge_bias"][0]
 
 
 def _average_logarithm(frames: np.ndarray, n_frames: int) -> np.ndarray:

@@ -18,6 +18,7 @@ from bids_decode.decoders.trials.noise import Filter, Whitened, normalise
 DELAYS = np.array([-7.0, -5, -3, -1, 1, 3, 5, 9])  # seconds; the last allows for a larger or smaller undershoot
 N_COURSES = 3  # regions and people differ in the size, delay and width of their response
 N_ROUNDS = 100
+RIDGE = 0.1  # on overlaps of at most 1: differences between trials that the design hides are not raised
 JITTER = 1e-6  # of the mean diagonal, added to a Gram matrix whose columns may be the same
 
 
@@ -91,3 +92,9 @@ def model_trials(run: TrialRun, temporal: Filter, response: Response, delay: flo
     """
     regressors = temporal(response.convolve(run.onsets, run.durations, run.times - delay))
     return normalise(regressors) * find_scorable(run, response, delay)
+
+
+def estimate_evenly(R: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """(R'R)^(-1/2) R'Y. Its noise is uncorrelated between trials and of one size, whatever their durations."""
+    sizes, vectors = np.linalg.eigh(R.T @ R)
+    return (vectors / np.sqrt(sizes + RIDGE) @ vectors.T @ R.T).astype(np.float32) @ Y

@@ -32,6 +32,7 @@ class TrialRun:
     motion : (n_frames, 6) or (n_frames, 0) head position, for the control alone
     withheld : indices of trials that share the common response but get no prediction; `folds.split` sets them
     trains, tests : (n_trials,) which trials may train a model and which may test one, or True for all
+    amounts : (n_trials,) the number to predict, if there is one
     """
 
     values: Frames
@@ -47,6 +48,7 @@ class TrialRun:
     withheld: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     trains: np.ndarray | bool = True
     tests: np.ndarray | bool = True
+    amounts: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @property
     def times(self) -> np.ndarray:
@@ -55,6 +57,18 @@ class TrialRun:
     @property
     def scored(self) -> np.ndarray:
         return self.labels != UNSCORED
+
+    def centre(self, rows: np.ndarray) -> np.ndarray:
+        """The scored rows of (n_trials, ...) values, less the mean of their condition in this run."""
+        rows, cells = rows[self.scored].astype(np.float32), self.cells
+        for cell in np.unique(cells):
+            rows[cells == cell] -= rows[cells == cell].mean(axis=0)
+        return rows
+
+    @property
+    def cells(self) -> np.ndarray:
+        """A number for each scored trial, shared by those of one condition and, in cross-decoding, one side."""
+        return (4 * self.labels + 2 * self.scored * self.tests + self.scored * self.trains)[self.scored]
 
     def keep_labels(self, kept: np.ndarray | bool) -> Self:
         return replace(self, labels=np.where(kept, self.labels, UNSCORED))

@@ -129,8 +129,9 @@ def _choose_delay(runs: Sequence[Whitened], conditions: np.ndarray, response: Re
 def _summarise(delay: float, n_selected: int, n_features: int) -> str:
     selected = f"the {n_selected} features in which the training trials' conditions differed most"
     return (
-        f"Each trial was modelled with the canonical haemodynamic response, shifted by {delay:+g} s as fitted to the "
-        f"training data, in {selected if n_selected < n_features else 'all features'}, after whitening in space and "
+        f"Each trial was modelled with the canonical haemodynamic response, whose delay was fitted to the training "
+        f"data (a shift of {delay:g} s), "
+        f"in {selected if n_selected < n_features else 'all features'}, after whitening in space and "
         "time and removing confounds, drifts and the response common to all trials. The conditions' patterns were "
         "estimated by regularised least squares, and the conditions of all trials in a held-out run were inferred "
         "jointly, by mean-field inference with equal priors."

@@ -17,13 +17,13 @@ WHITE_FLOOR = 0.05  # of the variance, added to it so that a band that was filte
 ABSORBED = 1e-6  # share of a regressor's norm below which only rounding error is left of it
 
 
-def fit_basis(signals: Iterable[np.ndarray]) -> np.ndarray:
+def fit_basis(signals: Iterable[np.ndarray], floor: float = VARIANCE_FLOOR) -> np.ndarray:
     """(n_features, n_features) principal components of the pooled runs, scaled to a mean variance of 1."""
     gram, n_frames = np.zeros(()), 0
     for values in signals:
         gram, n_frames = gram + (values.T @ values).astype(float), n_frames + values.any(axis=1).sum()
     variances, vectors = np.linalg.eigh(gram / max(n_frames, 1))
-    floored = variances + VARIANCE_FLOOR * variances.mean() + 1e-12
+    floored = variances + floor * variances.mean() + 1e-12
     return (vectors / np.sqrt(floored * max(np.mean(variances / floored), 1e-3))).astype(np.float32)
 
 

@@ -8,6 +8,7 @@ import torch
 
 from bids_decode.decoders.base import Model
 from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.trials import ratings
 from bids_decode.decoders.trials.model import TrialModel, fit, predict
 
 
@@ -19,7 +20,9 @@ class TrialsModel(Model):
 
     @classmethod
     def fit(cls, runs: Sequence[Any], plan: Plan, *, start: Self | None = None) -> Self:
-        assert plan.n_states and plan.response
+        assert plan.response
+        if plan.n_states is None:
+            return cls(**vars(ratings.fit(runs, plan.response, lag=plan.lag)))
         return cls(**vars(fit(runs, plan.n_states, plan.response, lag=plan.lag)))
 
     @classmethod
@@ -30,4 +33,5 @@ class TrialsModel(Model):
         return {name: torch.tensor(array) for name, array in self.arrays.items()}
 
     def predict(self, runs: Sequence[Any]) -> list[np.ndarray]:
-        return [predict(TrialModel(self.config, self.arrays), run) for run in runs]
+        answer = ratings.predict if "slopes" in self.arrays else predict
+        return [answer(TrialModel(self.config, self.arrays), run) for run in runs]

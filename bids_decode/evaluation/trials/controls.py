@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import spatial
 
 from bids_decode.decoders.trials.design import Response, TrialRun, indicate
 from bids_decode.decoders.trials.folds import list_folds
@@ -39,11 +38,11 @@ def score_controls(
         "duration": score(lambda run: run.durations, _vote, round(np.sqrt(len(labels) / 2))),
     }
     if all(run.motion.size for run in runs):
-        controls["motion"] = score(lambda run: _describe_motion(run, response), _discriminate)
+        controls["motion"] = score(lambda run: describe_motion(run, response), _discriminate)
     return controls
 
 
-def _describe_motion(run: TrialRun, response: Response) -> np.ndarray:
+def describe_motion(run: TrialRun, response: Response) -> np.ndarray:
     """(n_trials, 24): the head's detrended position, and its speed, on each axis around each trial."""
     motion = np.nan_to_num(run.motion)
     series = np.hstack([motion, np.abs(np.diff(motion, axis=0, prepend=motion[:1]))])
@@ -53,11 +52,17 @@ def _describe_motion(run: TrialRun, response: Response) -> np.ndarray:
 
 
 def _vote(known: np.ndarray, labels: np.ndarray, new: np.ndarray, n_neighbours: int) -> np.ndarray:
-    """The nearest neighbours vote, with the same total weight for every condition."""
-    ranks = np.arange(min(max(n_neighbours, 1), len(known))) + 1
-    nearest = labels[spatial.KDTree(known[:, None]).query(new[:, None], ranks)[1]]
-    counts = np.bincount(labels).clip(1)
-    return np.array([(np.bincount(own, minlength=len(counts)) / counts).argmax() for own in nearest])
+    """The nearest neighbours vote, with the same total weight for every condition.
+
+    All that are as near as the last one vote too, or the order of the trials would choose among equal durations.
+    """
+    counts, answers = np.bincount(labels).clip(1), {}
+    last = min(max(n_neighbours, 1), len(known)) - 1
+    for value in np.unique(new):
+        distances = np.abs(known - value)
+        reach = np.partition(distances, last)[last]
+        answers[value] = (np.bincount(labels[distances <= reach + 1e-9], minlength=len(counts)) / counts).argmax()
+    return np.array([answers[value] for value in new])
 
 
 def _discriminate(known: np.ndarray, labels: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bids_decode.decoders.trials.common import fit_common, separate
+from bids_decode.decoders.trials.common import estimate_evenly, fit_common, separate
 from bids_decode.decoders.trials.design import Response, TrialRun, list_coarse_delays
 from bids_decode.decoders.trials.folds import list_folds
 from bids_decode.decoders.trials.noise import Whitened, fit_basis, whiten
@@ -19,7 +19,6 @@ from bids_decode.evaluation.trials.orders import count_permutations, draw_labels
 
 STATISTIC = "the held-out score of the true condition from a linear decoder, in SDs of its null, at the best delay"
 MAX_COUNTED = 10**12
-RIDGE = 0.1  # on overlaps of at most 1: differences between trials that the design hides are not raised
 PRIOR_TRIALS = 3  # for each component: how many trials weigh as much in their covariance as the identity does
 TIE = 1e-4  # of the largest score; smaller differences are float32's rounding
 
@@ -55,14 +54,18 @@ def run_permutations(
     runs = [run for run in runs if run.scored.any()]
     labels, orders = draw_labels(runs, n_permutations, seed)
     splits = list_folds(runs, folds, response)
-    scores = np.array([score_labels(X, labels, splits) for X in _list_estimates(runs, response, lag)])
+    scores = np.array([score_labels(X, labels, splits) for X in list_estimates(runs, response, lag)])
+    return rank_best(scores, count_permutations(orders, MAX_COUNTED), len(orders))
+
+
+def rank_best(scores: np.ndarray, n_distinct: int, n_orders: int, name: str = STATISTIC) -> PermutationTest:
+    """From (n_choices, 1 + n_permutations) scores, of which each row of labels takes its best."""
     # The true labels count as one permutation more, so that standardising treats all alike.
     rounding = TIE * np.abs(scores).max(axis=1, keepdims=True) + 1e-12
     spreads = scores.std(axis=1, keepdims=True) + rounding
     best = ((scores - scores.mean(axis=1, keepdims=True)) / spreads).max(axis=0)
     p = np.mean(best >= best[0] - (rounding / spreads).max())
-    n_distinct = count_permutations(orders, MAX_COUNTED)
-    return PermutationTest(float(p), float(best[0]), float(best[1:].mean()), n_permutations, n_distinct, len(orders))
+    return PermutationTest(float(p), float(best[0]), float(best[1:].mean()), len(best) - 1, n_distinct, n_orders, name)
 
 
 def permute_answers(
@@ -97,7 +100,7 @@ def score_labels(X: np.ndarray, labels: np.ndarray, splits: Sequence[tuple[np.nd
     return scores
 
 
-def _list_estimates(runs: Sequence[TrialRun], response: Response, lag: float | None) -> Iterator[np.ndarray]:
+def list_estimates(runs: Sequence[TrialRun], response: Response, lag: float | None) -> Iterator[np.ndarray]:
     """(n_scored_trials, n) arrays, for each delay: from whitened features and, on wide data, from many plain ones."""
     is_wide = runs[0].values.shape[1] > MAX_FEATURES
     ranked = rank_responsive(runs, response, lag) if is_wide else np.arange(runs[0].values.shape[1])
@@ -112,19 +115,13 @@ def _list_estimates(runs: Sequence[TrialRun], response: Response, lag: float | N
         return Whitened(run, temporal(values), temporal)
 
     for delay in list_coarse_delays(lag):
-        X = np.vstack([_estimate(*separate(own, response, common, delay))[own.run.scored] for own in whitened])
+        X = np.vstack([estimate_evenly(*separate(own, response, common, delay))[own.run.scored] for own in whitened])
         variances, vectors = np.linalg.eigh(X.T @ X)
         variances = variances.clip(0) + PRIOR_TRIALS * variances.sum() / len(X) + 1e-12
         yield _narrow(X @ (vectors / np.sqrt(variances)))
         if len(many) > 2 * MAX_FEATURES:
-            rows = (_estimate(*separate(read_many(run), response, common, delay))[run.scored] for run in runs)
+            rows = (estimate_evenly(*separate(read_many(run), response, common, delay))[run.scored] for run in runs)
             yield _narrow(np.vstack(list(rows)))
-
-
-def _estimate(R: np.ndarray, Y: np.ndarray) -> np.ndarray:
-    """(R'R)^(-1/2) R'Y. Its noise is uncorrelated between trials and of one size, whatever their durations."""
-    sizes, vectors = np.linalg.eigh(R.T @ R)
-    return (vectors / np.sqrt(sizes + RIDGE) @ vectors.T @ R.T).astype(np.float32) @ Y
 
 
 def _narrow(X: np.ndarray) -> np.ndarray:

@@ -61,4 +61,4 @@ def _find_interval(
         ratio = max(1, stats.t.ppf(0.975, n_units - 1) ** 2 * between * n_binomial / (Z**2 * accuracy * (1 - accuracy)))
     width = Z**2 * (1 + ratio) / n_binomial
     centre, margin = accuracy + width / 2, np.sqrt(width * accuracy * (1 - accuracy) + width**2 / 4)
-    return float(max(0, (centre - margin) / (1 + width))), float(min(1, (centre + margin) / (1 + width)))
+    return round(float(centre - margin) / (1 + width), 9), round(float(centre + margin) / (1 + width), 9)

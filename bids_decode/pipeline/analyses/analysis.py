@@ -127,7 +127,7 @@ class Analysis:
             "trs": sorted({self.runs[name].timing.tr for name in split.train}),
             "space": self.basis.space_name,
             "template_hash": self.basis.hash,
-            "options": record_options(self.settings, self.target.runs, self.basis.kind),
+            "options": record_options(self.settings, self.target.runs, self.basis.kind) | self.target.describe(),
             "label_map": self.label_map,
             "members": [member.describe(is_final=is_final) for member in members if member.fold != split.fold],
             "folds": {

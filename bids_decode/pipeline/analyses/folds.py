@@ -66,7 +66,11 @@ def split_for_training(identities: Identities, target: Target, *, n_folds: int, 
         n_folds = 1  # one model learns from all the training runs
     n_used = min(n_folds, len(trained))
     fresh = assign_folds(set(units.values()) - trained, n_used, seed=seed)
-    fresh |= assign_folds(trained, n_used, seed=seed) if n_used > 1 else dict.fromkeys(trained, NEVER_HELD_OUT)
+    fresh |= (
+        assign_folds(trained, n_used, seed=seed, strata=target.stratify(units))
+        if n_used > 1
+        else dict.fromkeys(trained, NEVER_HELD_OUT)
+    )
     by_unit, starts, inherited = fresh, dict[int, int](), list[Member]()
     if identities.source:
         by_unit, starts, inherited = _inherit_folds(identities, target, identities.source, units, fresh)

@@ -172,6 +172,8 @@ def _describe(analysis: Analysis, scored: Sequence[Outcome], models: dict[int, R
         "template_hash": basis.hash,
         "states": target.states,
         "target": decoding.target,
+        "target_of": decoding.target and ("events" if decoding.target_is_of_events else "participants"),
+        "covariates": decoding.covariates,
         "training": "applied" if analysis.applied else "fine-tuned" if analysis.source else "cross-validated",
         "split_by": analysis.folds.split_by,
         "n_folds": len(models.keys() - {0}),

@@ -77,8 +77,9 @@ def _fit(analysis: Analysis, split: Split, device: str) -> None:
     )
     plan = target.plan(analysis.settings, device=join_group(device), checkpoints=checkpoints)
     runs = [(analysis.runs[name].for_training, analysis.load(name)) for name in split.train]
+    taught = replace(analysis, target=target.for_split(split))
     fit = fit_decoder(
-        lambda lag: [analysis.read(run, lag, values) for run, values in runs],
+        lambda lag: [taught.read(run, lag, values) for run, values in runs],
         plan,
         lag=None if target.chooses_lag else target.lag,
         start=source.load_fit(split.start, device=plan.device).model if source else None,

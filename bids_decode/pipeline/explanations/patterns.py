@@ -37,8 +37,7 @@ def explain_split(*_: Any) -> dict[Any, Any]:
 
 def add_results(analysis: Analysis, held_out: HeldOut, draft: Draft, tables: Tables) -> dict[str, Any]:
     target, decoding = analysis.target, analysis.settings.decoding
-    assert isinstance(target, Conditions)
-    if analysis.basis.is_volumes:
+    if analysis.basis.is_volumes or not isinstance(target, Conditions):
         return {}
     runs, people, n_conditions = target.assign_trials(held_out)[0], [], len(target.states)
     for person in analysis.people.values():

@@ -43,7 +43,7 @@ def narrow_basis(call: Call, basis: Basis, trained_task: str | None) -> Basis:
     chosen = replace(settings.selection, participant_label=(), derivatives=None, raw=None)
     aim = (
         settings.decoding.across_tasks,
-        bool(settings.decoding.target),
+        bool(settings.decoding.trait),
         trained_task,
         store.variant,
         call.features.home,
@@ -80,11 +80,11 @@ def _group_runs(study: Study, decoding: Decoding) -> Groups:
     groups = defaultdict(list)
     for run in study.runs:
         groups[ALL_TASKS if decoding.across_tasks else run.run.task].append(run)
-    if not (decoding.across_tasks or decoding.target):
+    if not (decoding.across_tasks or decoding.trait):
         groups = defaultdict(list, {task: runs for task, runs in groups.items() if _differ(runs)})
     # Personal networks would pass on the coverage of the rest runs that they come from.
     for run in chain(*study.network_runs.values()) if groups else ():
-        if run.run.is_rest:
+        if run.run.is_rest and not study.is_rest_only:
             groups[run.run.task].append(run)
     return groups
 

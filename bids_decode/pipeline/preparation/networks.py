@@ -26,7 +26,7 @@ from bids_decode.settings.networks import NetworkOptions
 if TYPE_CHECKING:
     from bids_decode.networks.quality import Quality
 
-REVISION = 3
+REVISION = 4
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,9 @@ class PersonalNetworks:
     def write(self, networks: Networks, quality: "Quality") -> None:
         store, basis, path = self.store, self.basis, self.slot.path
         table = pd.DataFrame({"network": basis.names} | asdict(quality))
+        # Networks overlap, so each location counts for the one that is strongest there.
+        strongest = networks.weights.argmax(axis=0)[networks.weights.any(axis=0)]
+        table["size"] = np.bincount(strongest, minlength=len(table))
         with store.writing(*self.slot, [*store.sources(*self.runs), store.uri(basis.path)]) as draft:
             named = path.with_name(path.name.replace("_quality.", "_probseg."))
             maps = add_networks(draft, named, basis, networks.weights)

@@ -55,10 +55,13 @@ class Signals:
     activation: Slot | None = None
     lag: float = DEFAULT_LAG
     estimates: Slot | None = None
+    connectivity: Slot | None = None
 
     @property
     def is_current(self) -> bool:
-        return all(map(self.store.is_current, filter(None, [self.slot, self.activation, self.estimates])))
+        return all(
+            map(self.store.is_current, filter(None, [self.slot, self.activation, self.estimates, self.connectivity]))
+        )
 
     def with_activation(self, lag: float) -> Self:
         run, basis = self.run, self.basis
@@ -76,6 +79,13 @@ class Signals:
         entities = self._entities | {"seg": basis.label, "desc": "trials"}
         inputs = REVISION, self.slot.fingerprint, run.trials, run.nuisance, lag
         return replace(self, estimates=self.store.shared_slot(entities, "statmap.json", *inputs), lag=lag)
+
+    def with_connectivity(self) -> Self:
+        """Between the networks, regions or parcels of a rest run."""
+        if not (self.run.run.is_rest and self.basis.names):
+            return self
+        entities = self.run.run.entities | {"seg": self.basis.label, "stat": "pearsoncorrelation"}
+        return replace(self, connectivity=self.store.shared_slot(entities, "relmat.json", self.slot.fingerprint))
 
     @property
     def _entities(self) -> dict[str, str]:
@@ -121,6 +131,11 @@ class Signals:
             self._write(found or read_run(chain, run), chain.grid)
         if self.estimates and not store.is_current(self.estimates):
             self._estimate(self.estimates, is_clean=not chain.causal)
+        if self.connectivity and not store.is_current(self.connectivity):
+            signals = pd.DataFrame(self.load()[run.usable], columns=self.basis.names)
+            with store.writing(*self.connectivity, [store.uri(self.slot.path.with_suffix(".tsv"))]) as draft:
+                table = signals.corr().rename_axis("feature").reset_index()
+                draft.add_table(self.connectivity.path.with_suffix(".tsv"), table, NumberOfFrames=len(signals))
 
     def _estimate(self, slot: Slot, *, is_clean: bool) -> None:
         store, run, basis, delay = self.store, self.run, self.basis, expect_delay(self.lag)
@@ -178,7 +193,7 @@ def locate_signals(
     for run in runs:
         inputs = REVISION, basis.hash, networks and networks.fingerprint, masks, store.digest(run), decoding.causal
         slot = store.shared_slot(run.run.entities | named, "timeseries.json", *inputs, folder=folder)
-        signals = Signals(store, basis, run, slot)
+        signals = Signals(store, basis, run, slot).with_connectivity()
         signals = signals if basis.is_volumes else signals.with_estimates(labelling.nominal_lag)
         located.append(signals.with_activation(labelling.nominal_lag) if is_explained else signals)
     return located

@@ -1,0 +1,66 @@
+"""What --target names: a trait of each person, or a number or a condition of each trial."""
+
+from itertools import islice
+
+from bids_decode.errors import UsageError, UserError
+from bids_decode.inputs.pairing import Index
+from bids_decode.inputs.participants import has_column, read_column
+from bids_decode.settings import Settings
+from bids_decode.settings.conflicts import find_conflicts, find_trait_conflicts
+from bids_decode.tables import read_table
+
+MOST_FILES = 50  # of events, in which the column is looked for
+
+
+def resolve_target(settings: Settings, index: Index) -> Settings:
+    column = settings.decoding.target
+    if column is None or settings.decoding.model:
+        return settings
+    is_numeric = None if has_column(index.datasets, column) else _find_in_events(index, column)
+    if is_numeric is None:
+        _refuse(list(find_trait_conflicts(settings.as_options(), settings.changed())))
+        classes = {value for value in read_column(index.datasets, column, ()).values() if isinstance(value, str)}
+        return (
+            _use_only(settings, "linear", f"--target {column} has {len(classes)} groups")
+            if len(classes) > 2
+            else settings
+        )
+    if settings.decoding.covariates:
+        raise UsageError(f"--covariates differ between people, and --target {column} is predicted within them.")
+    settings = settings.with_options(target_is_of_events=True)
+    if is_numeric:
+        return _use_only(
+            settings.with_options(rated=column), "trials", f"--target {column} has a number for each trial"
+        )
+    if settings.labelling.label_column:
+        raise UsageError(f"--target {column} holds text, and so names the conditions. Drop --label-column.")
+    return settings.with_options(label_column=(column,))
+
+
+def _find_in_events(index: Index, column: str) -> bool | None:
+    """Whether the column holds numbers; None if no events have it."""
+    runs = (run for label in index.participants for run in index.list_runs(label))
+    paths = dict.fromkeys(
+        run.events[0] for run in islice(runs, 10 * MOST_FILES) if run.events and run.events[0].suffix == ".tsv"
+    )
+    for path in islice(paths, MOST_FILES):
+        try:
+            table = read_table(path, required=["onset", "duration"])
+        except UserError:
+            continue  # it is reported with its run, if that is selected
+        if table.has(column) and any(table.text(column)):
+            return table.holds_numbers(column)
+    return None
+
+
+def _use_only(settings: Settings, decoder: str, reason: str) -> Settings:
+    if "decoder" in settings.given and settings.decoding.decoder != decoder:
+        raise UsageError(f"{reason}, which only --decoder {decoder} can predict.")
+    settings = settings.with_options(decoder=decoder)
+    _refuse(list(find_conflicts(settings.as_options(), settings.changed(), "group")))
+    return settings
+
+
+def _refuse(faults: list[str]) -> None:
+    if faults:
+        raise UsageError("\n".join(faults))

@@ -1,0 +1,100 @@
+"""What the targets of the trial decoder share."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.trials import folds
+from bids_decode.decoders.trials.design import TrialRun
+from bids_decode.features.trials import build_trial_run, canonical_response
+from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.samples import Frames
+from bids_decode.settings import Settings
+from bids_decode.stash import Stash
+from bids_decode.targets.base import HeldOut, Target, UntrainableError
+
+if TYPE_CHECKING:
+    from bids_decode.evaluation.fitting import Fit
+
+
+SHORTEST_BLOCK = 8.0  # seconds; a state that lasts less has passed before its response peaks
+FEWEST_IN_ONE_RUN = 4  # trials
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trials(Target):
+    """`is_clean` is False for signals that were prepared for a frame decoder in another way."""
+
+    scores_training_runs = False
+
+    is_clean: bool = True
+
+    @property
+    @abstractmethod
+    def conditions(self) -> list[str]:
+        """Those whose trials are scored."""
+
+    @property
+    def are_blocks(self) -> bool:
+        durations = [trial.duration for run in self.runs for trial in run.trials]
+        return bool(durations and np.median(durations) >= SHORTEST_BLOCK)
+
+    def describe_truth(self, run: CheckedRun) -> Any:
+        return run.trials, run.nuisance, self.lag
+
+    def label(self, run: CheckedRun, values: Frames, *, unit: str, lag: float) -> TrialRun:
+        trials = build_trial_run(run, values, self.conditions, unit=unit, lag=lag, is_clean=self.is_clean)
+        trains = np.array([trial.trains and run.name in self.trained for trial in run.trials], bool)
+        tests = np.array([trial.tests and run.name in self.tested for trial in run.trials], bool)
+        return replace(
+            trials, trains=trains, tests=tests, amounts=np.array([trial.value for trial in run.trials], float)
+        )
+
+    def check_stretches(self) -> None:
+        if self.splits_in_time and not self._can_split_in_time():
+            raise UntrainableError(
+                f"Task {self.task} has one run, whose trials are too few or too close to hold any out."
+            )
+
+    def _can_split_in_time(self) -> bool:
+        run = self.label(self.runs[0], np.empty(0), unit="", lag=self.lag)
+        stretches = folds.cut_stretches(run)
+        can_train = (
+            (folds.find_training(run, stretches == fold, canonical_response()) & run.scored & run.trains).any()
+            for fold in np.unique(stretches)
+        )
+        return run.scored.sum() >= FEWEST_IN_ONE_RUN and all(can_train)
+
+    def plan(self, settings: Settings, *, device: str, checkpoints: Stash | None = None) -> Plan:
+        return replace(super().plan(settings, device=device), response=canonical_response(), lag=self.lag)
+
+    def evaluate(self, fit: "Fit", run: CheckedRun, samples: Any, *, seed: list[int]) -> dict[str, np.ndarray]:
+        if not self.splits_in_time:
+            return {"outputs": fit.predict(samples).astype(np.float32), "labels": samples.labels}
+        # The final model has seen the whole run, so each stretch gets a model of its own.
+        whole = self.label(run, samples.values, unit="", lag=self.lag)
+        stretches, rows = folds.cut_stretches(whole), np.flatnonzero(whole.tests)
+        plan = Plan(
+            decoder=fit.decoder,
+            n_states=len(self.states) if self.states else None,
+            response=canonical_response(),
+            lag=self.lag,
+        )
+        outputs = np.zeros((len(stretches), len(self.outputs)))
+        for fold in np.unique(stretches):
+            views: tuple[Any, Any] = folds.split(whole, stretches == fold, canonical_response())
+            training, test = views
+            outputs[stretches == fold] = type(fit.model).fit([training], plan).predict([test])[0][stretches == fold]
+        return {"outputs": outputs[rows].astype(np.float32), "labels": samples.labels, "stretches": stretches[rows]}
+
+    def assign_trials(self, held_out: HeldOut) -> tuple[dict[str, TrialRun], list[np.ndarray]]:
+        """The runs that have a scored trial by name, and the fold that tests each of their trials."""
+        fold = {name: split.fold for split in held_out.splits for name in split.test}
+        runs = {run.name: held_out.read(run, self.lag) for run in self.runs}
+        runs = {name: run for name, run in runs.items() if run.scored.any()}
+        if len({run.unit for run in runs.values()}) == 1:
+            return runs, list(map(folds.cut_stretches, runs.values()))
+        return runs, [np.full(len(run.labels), fold.get(name, -1)) for name, run in runs.items()]
