@@ -11,12 +11,12 @@ from bids_decode.outputs import names
 from bids_decode.outputs.store import read_record
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.pipeline.levels import run_level
-from bids_decode.pipeline.reports import find_summary
+from bids_decode.pipeline.reports import choose_variant
 from bids_decode.settings import Settings
 
 
 class Results:
-    """The latest group-level results in an output folder, or those of one `variant`."""
+    """The group-level results of a `variant` or, with none, of the latest call that named none, if there was one."""
 
     def __init__(self, folder: str | os.PathLike[str], variant: str | None = None) -> None:
         self.folder, self.variant = Path(folder).expanduser().absolute(), variant
@@ -29,7 +29,8 @@ class Results:
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:
         """The content of metrics.json, by task."""
-        records = (self._read(path) for path in self._read(find_summary(self.folder, None, self.variant))["results"])
+        summary = names.place_overview(None, "summary.json", choose_variant(self.folder, self.variant))
+        records = (self._read(path) for path in self._read(summary)["results"])
         # A task's trial decoder is the answer only where it has no other, or where it is asked for.
         ranked = sorted(records, key=lambda record: record.get("sample") != "trial")
         return {record["task"]: record for record in ranked if record.get("sample") == "trial" or not self._of_trials}

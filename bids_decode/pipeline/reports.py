@@ -23,11 +23,16 @@ logger = logging.getLogger(__name__)
 REVISION = 3
 
 
-def find_summary(root: Path, label: str | None, variant: str | None) -> Path:
-    """That of a `variant`. With none it is the plain one, or else the latest of any variant."""
-    own = root / names.place_overview(label, "summary.json", variant)
-    others = sorted(own.parent.glob("*summary.json"), key=lambda path: path.stat().st_mtime, reverse=True)
-    return own if variant or own in others or not others else others[0]
+def choose_variant(root: Path, asked: str | None) -> str | None:
+    """The variant in the names of the summaries to show. With none `asked` for and no plain summary, the latest."""
+    plain = read_record(root / names.place_overview(None, "summary.json"))
+    if asked:
+        # Version 0.1.0 gave a variant's summaries the plain names.
+        has_own = (root / names.place_overview(None, "summary.json", asked)).is_file()
+        return None if plain and not has_own and plain["options"]["variant"] == asked else asked
+    paths = sorted(root.glob("group/desc-*_summary.json"), key=lambda path: path.stat().st_mtime)
+    latest = read_record(paths[-1]) if paths and not plain else None
+    return latest["options"]["variant"] if latest else None
 
 
 def check_paths_are_free(call: Call) -> None:
@@ -58,7 +63,7 @@ def write_reports(store: Store, settings: Settings, labels: Sequence[str], *, wi
     # Variants that finish together take turns, so that all pages show the same one.
     with FileLock(store.root / "logs/report.lock") if with_group else contextlib.nullcontext():
         for label in pages:
-            summary = find_summary(store.root, label, settings.decoding.variant)
+            summary = store.root / names.place_overview(label, "summary.json", settings.decoding.variant)
             if (record := store.intact(summary)) is None:
                 raise MissingInputError(f"{summary} is missing or damaged. Run once without --reports-only.")
             basis = read_record((store.root / record["basis"]).with_suffix(".json")) or {}
@@ -77,12 +82,13 @@ def rebuild_reports(store: Store, settings: Settings, *, with_group: bool) -> No
     """From the summaries alone, so the input may be gone."""
     check_folders(store, None)
     asked = [label.removeprefix("sub-") for label in settings.selection.participant_label]
-    listed = (read_record(find_summary(store.root, None, settings.decoding.variant)) or {}).get("participants")
+    variant = choose_variant(store.root, settings.decoding.variant)
+    listed = (read_record(store.root / names.place_overview(None, "summary.json", variant)) or {}).get("participants")
     found = sorted({path.parent.name.removeprefix("sub-") for path in store.root.glob("sub-*/sub-*_summary.json")})
     if not (listed or found):
         raise MissingInputError(f"{store.root} has no results to show. Run once without --reports-only.")
     with providing_scratch(store.work):
-        write_reports(store, settings, asked or listed or found, with_group=with_group)
+        write_reports(store, settings.with_options(variant=variant), asked or listed or found, with_group=with_group)
 
 
 def _write_page(store: Store, summary: Path, path: Path, page: Path, expected: str, figures: str | None) -> None:
