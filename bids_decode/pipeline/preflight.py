@@ -48,7 +48,6 @@ DECODERS_OWN_OPTIONS = (
     "regions",
     "searchlight",
     "no_explanation",
-    "participant_label",
 )
 
 
@@ -60,7 +59,7 @@ def check_everything(bids_dir: Path, output: Store, level: str, settings: Settin
     applied = source if settings.decoding.model else None
     index = Index(datasets)
     settings = resolve_target(adopt_options(settings, source), index)
-    variant = settings.decoding.variant if _shapes_shared_files(settings) else None
+    variant = settings.decoding.variant if _shapes_shared_files(settings, level) else None
     store = Workspace(**vars(output), datasets=datasets, variant=variant)
 
     participants = choose_participants(index, settings.selection.participant_label)
@@ -129,8 +128,10 @@ def _add_parts(call: Call, problems: Problems) -> Call:
     return replace(call, parts=parts, study=replace(call.study, left_out=left_out))
 
 
-def _shapes_shared_files(settings: Settings) -> bool:
+def _shapes_shared_files(settings: Settings, level: str) -> bool:
     changed = {name for name, section in settings.changed().items() if section not in DECODERS_OWN_SECTIONS}
+    if level == "participant":  # there the basis comes from the whole study, whoever is chosen
+        changed.discard("participant_label")
     return bool(changed - set(DECODERS_OWN_OPTIONS) or settings.attention.voxel_size)
 
 
