@@ -13,7 +13,7 @@ Values = Mapping[str, Any]
 class DecoderSpec:
     """What is known of a decoder without importing it.
 
-    title : its name in reports, unless a fitted model's config has a `title`
+    title : its name in reports, unless `fitted_title` gives another for a fitted model's config
     model : where its `Model` is, as "module:Class"
     options : those of the decoders' options that it reads; the others are refused
     reads_volumes : it reads whole images, on the GPU or on all CPUs, and not signals
@@ -28,6 +28,7 @@ class DecoderSpec:
     reads_volumes: bool = False
     sample: str = "frame"  # or "trial", if it is told when the events happened
     conflicts: Callable[[Values], Iterable[str]] = lambda values: ()
+    fitted_title: Callable[[Values], str | None] = lambda config: None
 
 
 def _whole_run_conflicts(values: Values) -> Iterator[str]:
@@ -72,6 +73,7 @@ DECODERS = {
         predicts_traits=True,
         is_neural=True,
         conflicts=_lstm_conflicts,
+        fitted_title=lambda config: config["network"]["cell"].upper(),
     ),
     "attention4d": DecoderSpec(
         title="4D attention network",

@@ -60,7 +60,7 @@ class RecurrentModel(SequenceModel):
         method = model.recipe.finish(setup.validation, outputs, trained)
         shuffled = ", with the training frames in random order" * plan.sequence.shuffle_time
         model.config["summary"] = f"{method} The input was {model._describe_features()}{shuffled}."
-        model.config |= {"title": network.shape["cell"].upper(), "network": network.shape, "search": search}
+        model.config |= {"network": network.shape, "search": search}
         model.network, model.history = network, history
         return model
 

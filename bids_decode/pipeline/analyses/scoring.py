@@ -160,10 +160,10 @@ def _describe(analysis: Analysis, scored: Sequence[Outcome], models: dict[int, R
     return {
         "task": target.task,
         "decoder": decoding.decoder,
-        "title": config.get("title", analysis.settings.decoder.title),
         "sample": analysis.settings.decoder.sample,
         "select": analysis.settings.labelling.select,
         "test_select": analysis.settings.labelling.test_select,
+        "title": analysis.settings.decoder.fitted_title(config) or analysis.settings.decoder.title,
         "variant": decoding.variant,
         "recipe": decoding.recipe,
         "causal": decoding.causal,
