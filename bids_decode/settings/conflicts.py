@@ -81,6 +81,8 @@ def find_conflicts(values: Values, changed: Mapping[str, str], level: str) -> It
     for name, others in EXCLUSIVE.items():
         clashing = [other for other in others if name in changed and other in changed]
         yield from (f"{spell(name)} does not go with {spell(other)}." for other in clashing)
+    if values["dry_run"] and values["reports_only"]:
+        yield "--dry-run writes nothing, so it cannot go with --reports-only."
     if len(values["mesh"]) not in (0, 2):
         yield "--mesh needs two files: the left hemisphere, then the right."
     if values["device"] and not re.fullmatch(r"cpu|cuda(:\d+)?", values["device"]):
