@@ -66,6 +66,9 @@ def draw_folds(call: Call, identities: Identities, target: Target) -> Folds:
     folds = split_for_training(identities, target, n_folds=decoding.folds, seed=decoding.random_seed)
     if decoding.fold not in (None, *(split.fold for split in folds.splits)):
         raise UsageError(f"--fold {decoding.fold} does not exist: task {target.task} has {len(folds.held_out)} folds.")
+    sizes = [len({folds.unit[name] for name in s.train}) for s in folds.splits if decoding.fold in (None, s.fold)]
+    if call.settings.sequence.search and 1 in sizes:
+        raise UsageError(f"--search needs two training participants or runs, and a fold of task {target.task} has one.")
     return folds
 
 
