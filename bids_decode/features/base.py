@@ -89,6 +89,17 @@ class Features(ABC):
                     "they are not aligned. Use a standard --space, or one --session-label."
                 )
 
+    def check_files(self, sample: Study) -> Space:
+        """For a dry run: read the masks and maps that `build` would, but download nothing."""
+        mask = self.settings.features.mask
+        if mask == "gm" and sample.format == "volume":
+            library.check_grey_matter(sample.space_name)
+            mask = None
+        runs = list_mask_runs(sample if sample.is_aligned else sample.of([sample.runs[0].participant]))
+        space = find_space(runs, mask, sample.space_name)
+        self.load_meshes(space)
+        return space
+
     def check_replaceable(self, path: Path) -> None:
         """Refuse to take the place of the basis whose record is at `path`."""
 

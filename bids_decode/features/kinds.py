@@ -44,12 +44,19 @@ class Atlas(Features):
         atlas, format = self.settings.features.atlas, self.study.format
         if atlas and not Path(atlas).suffix and format != "volume":
             raise UsageError(f"Atlases by name are volumes. For {format} data, give --atlas a file of that format.")
+        if atlas and not Path(atlas).suffix and not library.is_atlas_name(atlas):
+            raise MissingInputError(f"--atlas {atlas} is no image file, and no name such as Schaefer400 or DiFuMo256.")
+
+    def check_files(self, sample: Study) -> Space:
+        space, path = super().check_files(sample), Path(str(self.settings.features.atlas))
+        if path.suffix:
+            atlases.read_atlas(space, path)
+        return space
 
     def build(self, sample: Study) -> bytes:
         atlas, space = str(self.settings.features.atlas), self.find_space(sample)
         path = Path(atlas) if Path(atlas).suffix else library.find_atlas(atlas, sample.space_name)
-        if path is None:
-            raise MissingInputError(f"--atlas {atlas} is no image file, and no name such as Schaefer400 or DiFuMo256.")
+        assert path
         check_named_space(path, sample.space_name)
         maps, regions, n_empty = atlases.read_atlas(space, path)
         return self.encode(space, names=regions, about={"n_empty": n_empty}, arrays=self.load_meshes(space), maps=maps)

@@ -16,7 +16,7 @@ from bids_decode.features.base import MESH_PARTS, Features, check_fits
 from bids_decode.features.reading import count_summary_bytes, read_cleaned, stash_summary
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.study import Study, group_by_participant
-from bids_decode.networks.maps import scale_to_peak
+from bids_decode.networks.maps import FEWEST_LOCATIONS, scale_to_peak
 from bids_decode.outputs import names
 from bids_decode.outputs.atomic import encode_json
 from bids_decode.outputs.basis import Basis, load_basis
@@ -54,6 +54,18 @@ class Networks(Features):
             check_fits(given, self.study, what=f"--template {options.template}")
             if given.kind != self.kind or options.mask:
                 raise UsageError(f"--template {options.template} must hold networks, and brings its own mask.")
+
+    def check_files(self, sample: Study) -> Space:
+        if given := self._find_given():
+            return given.space
+        space, named, asked = super().check_files(sample), self.settings.features, self.settings.networks.n_networks
+        if named.template:
+            _read_weights(space, named.template)
+        # The fit can lower this bound, as some locations may turn out to hold no data.
+        most = min(space.n_locations // FEWEST_LOCATIONS, sum(run.usable.sum() for run in self._list_runs(sample)))
+        if isinstance(asked, int) and asked > most:
+            raise DataError(f"--n-networks is {asked}, but the mask and the runs carry at most {most}. Lower it.")
+        return space
 
     def check_replaceable(self, path: Path) -> None:
         if (record := read_record(path)) and (faults := self._list_faults(record)):

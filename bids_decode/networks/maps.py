@@ -9,6 +9,7 @@ import numpy as np
 # zeros where the run has no data. A fit may overwrite them.
 Person = Callable[[], Iterable[np.ndarray]]
 
+FEWEST_LOCATIONS = 4  # for each network
 FLOOR = 0.05  # share of its peak below which a location is not part of a group network
 
 

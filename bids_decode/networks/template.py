@@ -13,7 +13,7 @@ from tqdm import trange
 
 from bids_decode.errors import DataError
 from bids_decode.networks.dimension import Dimension, estimate_dimension
-from bids_decode.networks.maps import FLOOR, Networks, Person
+from bids_decode.networks.maps import FEWEST_LOCATIONS, FLOOR, Networks, Person
 from bids_decode.networks.quality import DUPLICATE, correlate
 from bids_decode.networks.solver import RIDGE, solve_maps
 from bids_decode.networks.start import cluster_locations, unmix
@@ -25,7 +25,7 @@ T = TypeVar("T")
 Solve = Callable[[np.ndarray], np.ndarray]  # from the maps to start at, to fitted maps
 DEFAULT_NETWORKS, MOST_AUTO_NETWORKS = 90, 150  # the paper has 90
 N_ESTIMATES = 7  # runs on which the number of networks is estimated
-FEWEST_LOCATIONS, USUAL_LOCATIONS = 4, 20  # for each network, where their number is given and where it is estimated
+USUAL_LOCATIONS = 20  # for each network, where their number is estimated
 N_ROUNDS, ROUND_ITERATIONS = 3, 16  # each round moves the centre of the prior to the last round's maps
 CLEARLY_LESS = 0.9  # the unmixed start wins if it leaves at most this share of the other's residual
 REDUNDANT = 0.1  # share of a typical network's variance that pruning asks a network to add

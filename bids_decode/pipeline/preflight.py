@@ -25,7 +25,7 @@ from bids_decode.pipeline.analyses.planning import draw_folds
 from bids_decode.pipeline.call import Call
 from bids_decode.pipeline.console import print_runs
 from bids_decode.pipeline.explanations.where import check_where
-from bids_decode.pipeline.preparation.basis import check_basis
+from bids_decode.pipeline.preparation.basis import check_basis, check_basis_files
 from bids_decode.pipeline.reports import check_paths_are_free
 from bids_decode.pipeline.targeting import resolve_target
 from bids_decode.resources import choose_device
@@ -89,6 +89,9 @@ def check_everything(bids_dir: Path, output: Store, level: str, settings: Settin
     if settings.decoding.within_participant or settings.decoding.searchlight:
         call = _add_parts(call, problems)
     problems.raise_any()
+    if settings.execution.dry_run:
+        for own in call.parts if settings.decoding.within_participant else [call]:
+            check_basis_files(own)
     if source:
         _check_source(call, source)
     if call.is_whole:

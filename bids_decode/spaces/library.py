@@ -26,6 +26,7 @@ MESHES = {
     ("onavg", 163842): ("164k", "sphere"),
 }
 FSAVERAGE5 = ("fsaverage", 10242)  # ships with nilearn
+SCHAEFER, DIFUMO = r"schaefer(\d+)(?:x(7|17))?", r"difumo(\d+)"
 GRAYORDINATE_SIZES = (32492, 59292)  # vertices of the HCP's two fsLR meshes, whose files often name no surface
 
 
@@ -80,19 +81,27 @@ def fetch(template: str, suffix: str, extension: str, **entities: str) -> Path:
     )
 
 
+def is_atlas_name(name: str) -> bool:
+    return bool(re.fullmatch(f"{SCHAEFER}|{DIFUMO}", name.lower()))
+
+
 def find_atlas(name: str, space: str) -> Path | None:
     """The image of an atlas such as Schaefer400, Schaefer400x17 or DiFuMo256; None for any other name."""
-    if found := re.fullmatch(r"schaefer(\d+)(?:x(7|17))?", name.lower()):
+    if found := re.fullmatch(SCHAEFER, name.lower()):
         variant = f"{found[1]}Parcels{found[2] or 7}Networks"
         return fetch(space, "dseg", ".nii.gz", res="02", atlas="Schaefer2018", desc=variant)
-    if found := re.fullmatch(r"difumo(\d+)", name.lower()):
+    if found := re.fullmatch(DIFUMO, name.lower()):
         return fetch(space, "probseg", ".nii.gz", res="02", atlas="DiFuMo", desc=f"{found[1]}dimensions")
     return None
 
 
-def find_grey_matter(space: str) -> Path:
+def check_grey_matter(space: str) -> None:
     if space != "MNI152NLin2009cAsym":
         raise UsageError(f"TemplateFlow has no grey-matter map at 2 mm for {space}. Give --mask an image of your own.")
+
+
+def find_grey_matter(space: str) -> Path:
+    check_grey_matter(space)
     return fetch(space, "probseg", ".nii.gz", res="02", label="GM")
 
 

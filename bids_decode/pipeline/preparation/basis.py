@@ -35,6 +35,14 @@ def check_basis(call: Call) -> None:
         _check_causal(call, stored)
 
 
+def check_basis_files(call: Call) -> None:
+    """A dry run's share of building the basis. A stored template keeps the mask and meshes that it was built with."""
+    if call.source and brings_basis(call.settings):
+        return
+    if not (call.features.kind == "networks" and call.store.intact(_locate(call))):
+        call.features.check_files(call.sample)
+
+
 def find_basis(call: Call) -> Basis:
     is_imported = call.source and brings_basis(call.settings)
     basis = _import(call.store, call.source.basis) if call.source and is_imported else ensure_basis(call)
