@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from report_cases import read_page
 from scipy.signal import lfilter
-from studies import MNI, compute, dry_run, read_metrics, write, write_image, write_tiny
+from sklearn.metrics import roc_auc_score
+from studies import MNI, compute, dry_run, read_metrics, read_predictions, write, write_image, write_tiny
 
 from bids_decode.simulate import brain
 
@@ -26,8 +27,8 @@ def write_table(derived, name, values, **sidecar):
     write(derived / f"{name}_seg-toy_timeseries.json", {"RepetitionTime": 2} | sidecar)
 
 
-def is_first_state(blocks):
-    times = 2.0 * np.arange(150) - 6
+def is_first_state(blocks, n_frames=150):
+    times = 2.0 * np.arange(n_frames) - 6
     return np.any([(onset <= times) & (times < onset + n) for onset, n, state in blocks if not state], axis=0)
 
 
@@ -96,15 +97,17 @@ def test_the_amount_of_data_does_not_predict_a_trait(tmp_path, nuisance):
 
 
 def test_censoring_that_follows_a_state_does_not_give_it_away(tmp_path):
+    """In white noise the commonest state wins nearly every frame, so a leak shows in the probabilities first."""
     derived, rng = write_tiny(tmp_path / "study", people=()), np.random.default_rng(0)
     for person in range(8):
-        name, blocks = f"sub-{person}/func/sub-{person}_task-x", brain.draw_blocks(2, 280, rng)
+        name, blocks = f"sub-{person}/func/sub-{person}_task-x", brain.draw_blocks(2, 580, rng)
         write_events(tmp_path / f"study/{name}_events.tsv", blocks)
-        values = rng.normal(size=(150, 6))
-        values[is_first_state(blocks) & (rng.random(150) < 0.6)] = np.nan
+        values = rng.normal(size=(300, 20))
+        values[is_first_state(blocks, 300) & (rng.random(300) < 0.5)] = np.nan
         write_table(derived, name, values)
-    options = ("--recipe", "paper", "--max-steps", 400, "--hidden-size", 16, "--folds", 2, "--no-explanation")
-    metrics = read_metrics(compute(tmp_path / "study", tmp_path / "out", *options))
+    out = compute(tmp_path / "study", tmp_path / "out", "--folds", 2, "--no-explanation")
+    frames, metrics = read_predictions(out).dropna(subset="state"), read_metrics(out)
+    assert roc_auc_score(frames["state"] == "a", frames["p_a"]) < 0.58
     assert metrics["balanced_accuracy"] < metrics["balanced_chance"] + 0.05 < metrics["balanced_controls"]["motion"]
 
 
@@ -112,7 +115,7 @@ def test_a_result_from_other_timing_is_not_compared(tmp_path):
     study, out = write_blocks(tmp_path / "study", n_people=3), tmp_path / "out"
     compute(study, out, *LINEAR, "--variant", "early")
     compute(study, out, *LINEAR, "--variant", "again")
-    assert len(json.loads((out / "group/summary.json").read_text())["comparable"]) == 1
+    assert len(json.loads((out / "group/desc-Again_summary.json").read_text())["comparable"]) == 1
     for sidecar in study.rglob("*_timeseries.json"):
         write(sidecar, {"RepetitionTime": 2.1})
     compute(study, out, *LINEAR)
