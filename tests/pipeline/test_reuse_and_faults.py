@@ -129,7 +129,7 @@ def test_results_on_other_frames_are_not_compared(both):
         "--forest-window",
         "3",
     )
-    summary = json.loads((out / "group/summary.json").read_text())
+    summary = json.loads((out / "group/desc-Wide_summary.json").read_text())
     assert [name[21:-13] for name in summary["results"] + summary["comparable"]] == ["forestWide", "forest", "linear"]
     compute(study, out, "--decoder", "forest", "--folds", "2", "--no-explanation", "--lag", "0")
     assert "linear_metrics" not in (out / "group/summary.json").read_text()
