@@ -170,7 +170,6 @@ def find_result(study, *options):
 def test_an_option_changes_the_result_or_is_refused(folder, name, monkeypatch, capsys):
     assert name in CHANGES or name in REFUSED, f"Add {name} to CHANGES or REFUSED."
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("bids_decode.decoders.forest.TREES", (3, 5))
     if name in REFUSED:
         compute("study", "refused", *spell_out(BASES["voxels"] | {name: REFUSED[name]}), code=64)
         assert name.replace("_", "-") in capsys.readouterr().err
