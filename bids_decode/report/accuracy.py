@@ -19,9 +19,12 @@ CONTROLS = {
     "motion": "Head motion alone",
 }
 MOST_NAMED = 40
+MOST_NAMED_STATES = 50  # the names of more would overlap along a matrix as wide as the page
+LONGEST_IN_MATRIX = 22  # characters
+CHANCE_LINE: dict[str, Any] = {"color": MUTED, "linestyle": (0, (3, 3)), "linewidth": 0.9}
 
 
-def _mark_score(axes: Axes, row: int, value: float | None, interval: Sequence[float] | None = None) -> None:
+def mark_score(axes: Axes, row: int, value: float | None, interval: Sequence[float] | None = None) -> None:
     if value is not None:
         axes.plot([value, value], [row - 0.34, row + 0.34], color=INK, linewidth=1.8)
     if interval:
@@ -29,15 +32,24 @@ def _mark_score(axes: Axes, row: int, value: float | None, interval: Sequence[fl
     axes.text(1.01, row, percent(value), transform=axes.get_yaxis_transform(), va="center")
 
 
-def _compare_scores(rows: Sequence[tuple[str, Any, float | None, Any]], chance: float, row_height: float) -> Figure:
+def mark_chance(axes: Axes, chance: float) -> None:
+    axes.axvline(chance, **CHANCE_LINE)
+    axes.text(chance, 1.02, f"chance {percent(chance)}", transform=axes.get_xaxis_transform(), ha="center", c=MUTED)
+
+
+def compare_scores(
+    rows: Sequence[tuple[str, Any, float | None, Any]],
+    chance: float,
+    row_height: float,
+    label: str = "Accuracy on held-out frames",
+) -> Figure:
     """Each row has a label, each person's accuracy, the pooled one and its interval. The first row stands out."""
-    figure, axes = drawing.make_rows([label for label, *_ in rows], row_height, right=0.8)
+    figure, axes = drawing.make_rows([name for name, *_ in rows], row_height, right=0.8)
     for row, (_, values, pooled, interval) in enumerate(rows):
         drawing.scatter_row(axes, row, values, MUTED if row else BRIGHT)
-        _mark_score(axes, row, pooled, interval)
-    axes.axvline(chance, color=MUTED, linestyle=(0, (3, 3)), linewidth=0.9)
-    axes.text(chance, 1.02, f"chance {percent(chance)}", transform=axes.get_xaxis_transform(), ha="center", c=MUTED)
-    drawing.scale_accuracy(axes, "x", "Accuracy on held-out frames")
+        mark_score(axes, row, pooled, interval)
+    mark_chance(axes, chance)
+    drawing.scale_accuracy(axes, "x", label)
     return figure
 
 
@@ -49,21 +61,16 @@ def _list_scores(result: Result) -> tuple[str, Any, float | None, Any]:
 def draw_controls(result: Result) -> Chart:
     table, scores = result.table(f"{result.unit}s"), result.metrics["controls"]
     controls = [(label, table[name], scores[name], None) for name, label in CONTROLS.items() if name in scores]
-    figure = _compare_scores([_list_scores(result), *controls], result.metrics["chance"], row_height=0.45)
+    figure = compare_scores([_list_scores(result), *controls], result.metrics["chance"], row_height=0.45)
     return Chart(figure, [*result.files(f"{result.unit}s"), result.path])
 
 
 def draw_decoders(results: Sequence[Result]) -> Chart:
-    figure = _compare_scores(list(map(_list_scores, results)), results[0].metrics["chance"], row_height=0.4)
+    figure = compare_scores(list(map(_list_scores, results)), results[0].metrics["chance"], row_height=0.4)
     return Chart(figure, [file for result in results for file in (*result.files(f"{result.unit}s"), result.path)])
 
 
 def draw_people(result: Result) -> Chart:
-    table = result.table(f"{result.unit}s").sort_values("accuracy", kind="stable")
-    names = table["participant_id"] if result.unit == "participant" else table["run"].str.partition("_")[2]
-    labels = shorten_all(names.str.replace(f"task-{result.metrics['task']}_", "")) if len(table) <= MOST_NAMED else []
-    figure, (axes,) = drawing.make_grid(height=2, top=0.15, bottom=max(drawing.measure(labels), 0.35) + 0.55)
-    places, size, handles = np.arange(len(table)) + (not labels), 5 if labels else 2.5, []
     series = {
         "accuracy": (capital(result.decoder), "o", ACCENT),
         "linear": (CONTROLS["linear"], "s", FAINT),
@@ -71,6 +78,17 @@ def draw_people(result: Result) -> Chart:
     }
     if result.metrics["decoder"] == "linear":
         del series["linear"]
+    return rank_people(result, series)
+
+
+def rank_people(result: Result, series: dict[str, tuple[str, str, str]]) -> Chart:
+    """`series` gives columns a label, a marker and a colour. The first is the score that people are sorted by."""
+    score = next(iter(series))
+    table = result.table(f"{result.unit}s").sort_values(score, kind="stable")
+    names = table["participant_id"] if result.unit == "participant" else table["run"].str.partition("_")[2]
+    labels = shorten_all(names.str.replace(f"task-{result.metrics['task']}_", "")) if len(table) <= MOST_NAMED else []
+    figure, (axes,) = drawing.make_grid(height=2, top=0.15, bottom=max(drawing.measure(labels), 0.35) + 0.55)
+    places, size, handles = np.arange(len(table)) + (not labels), 5 if labels else 2.5, []
     for depth, (column, (_, marker, colour)) in enumerate(series.items()):
         handles += axes.plot(places, table[column], marker, color=colour, markersize=size, zorder=5 - depth)
     if labels:
@@ -78,7 +96,7 @@ def draw_people(result: Result) -> Chart:
         axes.set_xlim(-0.7, len(labels) - 0.3)
     else:
         axes.set_xlabel(f"{capital(result.unit)}s, from the lowest accuracy to the highest")
-    drawing.scale_accuracy(axes, "y")
+    drawing.scale_accuracy(axes, "y", capital(score.replace("_", " ")))
     drawing.add_legend(figure, handles, [label for label, *_ in series.values()])
     return Chart(figure, result.files(f"{result.unit}s"))
 
@@ -88,14 +106,14 @@ def draw_states(result: Result) -> Chart:
     figure, axes = drawing.make_rows(shorten_all(result.states), 0.3, right=0.8, top=0.1)
     for row, (state, colour) in enumerate(colour_states(result.states).items()):
         drawing.scatter_row(axes, row, table[f"recall_{state}"], colour)
-        _mark_score(axes, row, result.metrics["recall"].get(state))
+        mark_score(axes, row, result.metrics["recall"].get(state))
     drawing.scale_accuracy(axes, "x", "Share of the state's frames that were recognised")
     return Chart(figure, result.files("states", f"{result.unit}s"))
 
 
 def draw_confusion(result: Result, others: Sequence[Result]) -> Chart:
     """Beside the decoder's own: its vote over blocks, the linear baseline and the other decoders."""
-    table, labels = result.table("confusion"), shorten_all(result.states, 22)
+    table, labels = result.table("confusion"), shorten_all(result.states, LONGEST_IN_MATRIX)
     others = [other for other in others if other.states == result.states and other.metrics["decoder"] != "linear"]
     panels = [(capital(result.decoder), table["n_frames"])]
     panels += [("One vote for each block", table["n_blocks"])] if "n_blocks" in table else []
@@ -107,27 +125,40 @@ def draw_confusion(result: Result, others: Sequence[Result]) -> Chart:
     layout = {"left": left, "right": 0, "bottom": margin, "widest": side, "height": side}
     figure, grid = drawing.make_grid(len(panels), n_columns=n_columns, gap=(margin, margin + 0.3), **layout)
     for axes, (title, counts) in zip(grid, panels, strict=True):
-        drawing.name_rows(axes, labels)
-        drawing.name_columns(axes, labels)
-        _draw_matrix(axes, counts.to_numpy(float).reshape(len(labels), -1), result.states, side / len(labels))
+        draw_matrix(axes, counts.to_numpy(float).reshape(len(labels), -1), colour_states(result.states), side)
         axes.set(title=title, xlabel="Predicted state", ylabel="True state")
     return Chart(figure, [file for own in (result, *others) for file in own.files("confusion")])
 
 
-def _draw_matrix(axes: Axes, counts: np.ndarray, states: Sequence[str], cell: float) -> None:
-    """Each row in percent, in cells of `cell` inches, with the states' colours along two edges."""
-    shares, edges = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1), np.arange(len(states) + 1) - 0.5
+def draw_matrix(axes: Axes, counts: np.ndarray, colours: dict[str, str], side: float) -> None:
+    """Each row in percent, in a square of `side` inches, with the states' colours along two edges."""
+    shares, edges = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1), np.arange(len(counts) + 1) - 0.5
+    labels, cell = shorten_all(colours, LONGEST_IN_MATRIX), side / len(counts)
+    if len(labels) > MOST_NAMED_STATES:
+        _draw_large_matrix(axes, shares, labels)
+        return
+    drawing.name_rows(axes, labels)
+    drawing.name_columns(axes, labels)
     axes.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=100)
     for row, column in np.argwhere(shares >= (0.5 if len(counts) <= 12 else 5)):
         share, size = shares[row, column], min(9, 30 * cell)
         colour = "white" if share > 55 else INK
         axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=size, color=colour)
     axes.spines["bottom"].set_visible(False)
-    style: dict[str, Any] = {"colors": list(colour_states(states).values()), "linewidth": 3, "clip_on": False}
-    axes.vlines(np.full(len(states), edges[0]), edges[:-1], edges[1:], **style)
-    axes.hlines(np.full(len(states), edges[-1]), edges[:-1], edges[1:], **style)
+    style: dict[str, Any] = {"colors": list(colours.values()), "linewidth": 3, "clip_on": False}
+    axes.vlines(np.full(len(counts), edges[0]), edges[:-1], edges[1:], **style)
+    axes.hlines(np.full(len(counts), edges[-1]), edges[:-1], edges[1:], **style)
     axes.set_xlim(edges[0], edges[-1])
     axes.tick_params(pad=5)
+
+
+def _draw_large_matrix(axes: Axes, shares: np.ndarray, labels: Sequence[str]) -> None:
+    """As an image with some of the names. The scale ends at the largest share, as all may be small."""
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=shares.max(), interpolation="none", aspect="auto")
+    step = -(-len(labels) // MOST_NAMED_STATES)
+    axes.set_yticks(range(0, len(labels), step), labels[::step], size=8)
+    axes.set_xticks(range(0, len(labels), step), labels[::step], size=8, rotation=90)
+    axes.figure.colorbar(image, ax=axes, fraction=0.025, pad=0.02, shrink=0.4, aspect=25, format="{x:g}%")
 
 
 def draw_trait(result: Result) -> Chart:

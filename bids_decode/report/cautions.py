@@ -22,10 +22,17 @@ def describe_balanced(scores: dict[str, Any]) -> str:
     )
 
 
+def can_test(metrics: dict[str, Any]) -> bool:
+    """Whether the trials had a permutation test with enough permutations to reach significance."""
+    test = metrics.get("permutation")
+    return test is not None and min(test["n_distinct"], test["n_permutations"] + 1) * SIGNIFICANCE > 1
+
+
 def tells_apart(metrics: dict[str, Any]) -> bool:
     """Whether the permutation test of a trial decoder shows it, and the decoder itself is above chance."""
-    p = metrics.get("permutation_p")
-    return p is not None and p < SIGNIFICANCE and metrics["balanced_accuracy"] > metrics["balanced_chance"]
+    if not can_test(metrics):
+        return False
+    return metrics["permutation_p"] < SIGNIFICANCE and metrics["balanced_accuracy"] > metrics["balanced_chance"]
 
 
 def judge_trials(metrics: dict[str, Any]) -> str:
@@ -39,12 +46,33 @@ def judge_trials(metrics: dict[str, Any]) -> str:
             f"This design cannot show whether the conditions differ: its labels can be arranged in only "
             f"{count(test['n_distinct'], 'way')}. It needs more trials, or runs in other orders. Held-out {scores}."
         )
+    if not can_test(metrics):
+        return (
+            f"The test had only {count(test['n_permutations'], 'permutation')}, too few to show whether the "
+            f"conditions differ. Raise --permutations. Held-out {scores}."
+        )
     verdict = (
         "The conditions can be told apart"
         if tells_apart(metrics)
         else "This does not show that the conditions can be told apart"
     )
     return f"{verdict} ({p_value(test['p'])} by permutation): held-out {scores}."
+
+
+def describe_transfer(metrics: dict[str, Any]) -> str | None:
+    """What a decoder was trained and tested on, where the two differ."""
+    select, test_select = metrics.get("select"), metrics.get("test_select")
+    if not (test_select or metrics["tested_on_other_runs"]):
+        return None
+    trained, tested = [], []
+    if test_select:
+        trained.append(f"events with {' and '.join(select)}" if select else "all events")
+        tested.append(f"events with {' and '.join(test_select)}")
+    if metrics["tested_on_other_runs"]:
+        trained.append("one set of runs")
+        tested.append("another set of runs")
+    source = "beforehand" if metrics["training"] == "applied" else f"on {' in '.join(trained)}"
+    return f"trained {source}, tested on {' in '.join(tested)}"
 
 
 def list_rivals(metrics: dict[str, Any]) -> list[str]:

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from bids_decode.report.brains import find_brain
 from bids_decode.report.drawing import Chart
 from bids_decode.report.results import Result, read_json
 from bids_decode.report.timeline import draw_run
+from bids_decode.report.trials import describe_trials
+from bids_decode.report.verdicts import judge_frames
 from bids_decode.report.viewer import describe_viewer
 
 # Each figure that needs only a result, under the table without which there is nothing to draw.
@@ -35,13 +38,17 @@ FIGURES = {
     "agreement": ("agreement", inside.draw_agreement),
     "transfer": ("transfer", inside.draw_transfer),
 }
+SCORES = {"frame": "accuracy", "trial": "balanced_accuracy"}
 FILTERS = (
     *(wording.percent, wording.number, wording.p_value, wording.seconds, wording.count, wording.capital),
     *(drawing.colour_states, inside.name_map, cautions.list_limits, cautions.list_rivals),
+    *(cautions.can_test, cautions.tells_apart, cautions.judge_trials, cautions.describe_balanced),
+    cautions.describe_transfer,
 )
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("bids_decode.report"), autoescape=True)
 TEMPLATES.filters |= {function.__name__: function for function in FILTERS}
 TEMPLATES.tests["known"] = wording.is_known
+TEMPLATES.globals["most_named_states"] = accuracy.MOST_NAMED_STATES
 
 
 @dataclass(frozen=True)
@@ -77,13 +84,14 @@ def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
     brain = find_brain(basis.path, basis.hash)
     comparable = [Result(root, path, read_json(root / path)) for path in summary["comparable"]]
     parts, viewed, charts = [], [], dict[str, Chart]()
-    for path in summary["results"]:
-        result = Result(root, path, read_json(root / path))
-        part = _describe_result(result, comparable)
+    results = [Result(root, path, read_json(root / path)) for path in summary["results"]]
+    tasks = list(dict.fromkeys(result.metrics["task"] for result in results))
+    for result in results:
+        part = _describe_result(result, results, comparable)
         if brain:
             found = maps.read_maps(result, basis)
             part["charts"] |= maps.draw_result(result, basis, brain, found)
-            prefix = f"{result.metrics['task']}: " * (len(summary["results"]) > 1)
+            prefix = f"{result.metrics['task']}: " * (len(tasks) > 1)
             viewed += [(rank, prefix + own.title, own) for rank, own in enumerate(found.values())]
         parts.append(part)
     # Every task's most telling maps come before any task's lesser ones, as the viewer may not hold them all.
@@ -98,17 +106,32 @@ def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
     return {
         "basis": basis,
         "brain": type(brain).__name__ if brain else None,
+        "tasks": tasks,
         "parts": parts,
         "charts": charts,
         "viewer": describe_viewer(brain, sets),
         "runs": runs,
-        "people": _list_people(runs, [part["result"] for part in parts]),
+        "people": _list_people(runs, results),
     }
 
 
-def _describe_result(result: Result, comparable: Sequence[Result]) -> dict[str, Any]:
+def _describe_result(result: Result, shown: Sequence[Result], comparable: Sequence[Result]) -> dict[str, Any]:
     same = ("frames", "task", "target")
     others = [other for other in comparable if all(other.metrics[key] == result.metrics[key] for key in same)]
+    others = [other for other in others if other.sample == result.sample]
+    of_task = {own.sample: own for own in shown if own.metrics["task"] == result.metrics["task"]}
+    if result.sample == "trial":
+        # A condition has the colour that it has among the frames' states.
+        colours = drawing.colour_states(_unite(of_task.get("frame", result).states, result.states))
+        return {"result": result, "others": others} | describe_trials(result, colours)
+    return _describe_frames(result, others, of_task.get("trial"))
+
+
+def _unite(*lists: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(chain(*lists)))
+
+
+def _describe_frames(result: Result, others: Sequence[Result], trials: Result | None) -> dict[str, Any]:
     charts: dict[str, Chart | None] = {name: draw(result) for name, (key, draw) in FIGURES.items() if result.has(key)}
     if result.has("confusion"):
         others = [other for other in others if other.has("confusion")]
@@ -117,6 +140,8 @@ def _describe_result(result: Result, comparable: Sequence[Result]) -> dict[str, 
     return {
         "result": result,
         "others": others,
+        "trials": trials,
+        "finding": judge_frames(result, trials),
         "charts": charts,
         "states": result.table("states").to_dict("records") if result.has("states") else [],
         "covariates": list(result.table("covariates")) if result.has("covariates") else [],
@@ -130,7 +155,7 @@ def _list_people(runs: Any, results: Sequence[Result]) -> list[dict[str, Any]]:
         n_runs=("name", "size"), n_frames=("n_frames", "sum"), n_usable=("n_usable", "sum"), mean_fd=("mean_fd", "mean")
     )
     scores = [
-        result.table("participants").set_index("participant_id")["accuracy"].to_dict()
+        result.table("participants").set_index("participant_id")[SCORES[result.sample]].to_dict()
         for result in results
         if result.has("participants")
     ]
@@ -143,8 +168,12 @@ def _list_people(runs: Any, results: Sequence[Result]) -> list[dict[str, Any]]:
 def _describe_participant(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
     runs, charts, brain = [], {}, None
     for run in summary["runs"]:
-        about = read_json((root / run["predictions"]).with_suffix(".json")) if run["predictions"] else {}
-        states = about.get("States") or _list_states(root, summary, run["task"])
+        about, trials = (_read_sidecar(root, run.get(key)) for key in ("predictions", "trial_predictions"))
+        conditions = trials.get("States", [])
+        if about.get("States") or conditions:
+            states = _unite(about.get("States") or [], conditions)
+        else:
+            states = _list_states(root, summary, run["task"])
         extra = {"states": states, "is_decoded": bool(about.get("States")), "chart": draw_run(root, run, states)}
         lag = about["Lag"] if about.get("States") else summary["lag"]
         runs.append(run | extra | {"lag": lag, "decoder": about.get("Decoder")})
@@ -154,6 +183,10 @@ def _describe_participant(root: Path, summary: dict[str, Any]) -> dict[str, Any]
         if brain := find_brain(basis.path, basis.hash):
             charts["networks"] = maps.draw_personal(root, basis, brain, networks["maps"])
     return {"runs": runs, "charts": charts, "brain": type(brain).__name__ if brain else None}
+
+
+def _read_sidecar(root: Path, table: str | None) -> dict[str, Any]:
+    return read_json((root / table).with_suffix(".json")) if table else {}
 
 
 def _list_states(root: Path, summary: dict[str, Any], task: str) -> list[str]:

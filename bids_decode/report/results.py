@@ -7,10 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from bids_decode.events import REST
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.settings.decoders import DECODERS
 
 FEATURES = {"networks": "network", "atlas": "region", "parcels": "parcel", "voxels": "location", "clips": "voxel"}
+QUESTIONS = {"trial": "Which condition was each trial?", "frame": "What is the person doing in each frame?"}
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -34,6 +36,27 @@ class Result:
         return self.metrics["states"] or []
 
     @property
+    def conditions(self) -> list[str]:
+        return [state for state in self.states if state != REST]
+
+    @property
+    def has_rest(self) -> bool:
+        return REST in self.states
+
+    @property
+    def sample(self) -> str:
+        """What is classified. Results from before there were trials do not say."""
+        return self.metrics.get("sample", "frame")
+
+    @property
+    def question(self) -> str | None:
+        if "sample" not in self.metrics:
+            return None
+        if self.metrics["target"]:
+            return f"What is each person's {self.metrics['target']}?"
+        return QUESTIONS[self.sample]
+
+    @property
     def explanation(self) -> dict[str, Any]:
         return self.metrics.get("explanation") or {}
 
@@ -53,7 +76,7 @@ class Result:
 
     @property
     def beats_chance(self) -> bool:
-        """Whether the interval or, for a trait, the permutation test shows it."""
+        """Whether the interval over frames or, for a trait, the permutation test shows it."""
         metrics = self.metrics
         if metrics.get("spearman_r") is not None:
             return metrics["spearman_r"] > 0 and metrics["permutation_p"] < 0.05

@@ -1,4 +1,4 @@
-"""A run over time: its events, true and predicted states, probabilities and motion."""
+"""A run over time: its events, true and predicted trials and states, probabilities and motion."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -20,6 +20,8 @@ from bids_decode.report.wording import shorten_all
 
 ROW = 0.21  # inches
 MOST_NAMED_EVENTS = 60
+TRIAL_ROWS = ("True condition", "Predicted condition", "Wrong trials")
+NARROWEST_TRIAL = 0.003  # of the run, so that an instant can be seen
 
 
 def paint_states(
@@ -39,11 +41,13 @@ def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
     decoded = [state for state in states if f"p_{state}" in predictions]
     # Predictions hold the truth at the lag that their model used.
     truth = (predictions if decoded else frames)["state"]
+    trials = read_tsv(root / run["trial_predictions"]) if run.get("trial_predictions") else None
+    shows_states = truth.notna().any() and (decoded or trials is None)
     strips: dict[str, tuple[Any, dict[Any, str]]] = {}
-    strips |= {"True state": (truth, colours)} if truth.notna().any() else {}
+    strips |= {"True state": (truth, colours)} if shows_states else {}
     strips |= {"Predicted": (predictions["predicted"], colours)} if decoded else {}
     strips |= {} if frames["usable"].all() else {"Censored": (frames["usable"], {0: ALERT})}
-    rows = [*(["Events"] if run["trials"] else []), *strips]
+    rows = [*(["Events"] if run["trials"] else []), *(() if trials is None else TRIAL_ROWS), *strips]
     labels = rows + ([""] + [f"P({label})" for label in shorten_all(decoded, 24)] if decoded else []) or [""]
     motion = frames["framewise_displacement"].astype(float)
     left, height, below = max(drawing.measure(labels) + 0.25, 1.1), ROW * len(labels), 0.7 * motion.notna().any()
@@ -56,6 +60,8 @@ def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
         paint_states(axes, values, palette, start=start, tr=tr, span=(row - 0.42, row + 0.42))
     if run["trials"]:
         _draw_events(axes, read_tsv(root / run["trials"]), run["task"], colours, limits)
+    if trials is not None:
+        _draw_trials(axes, trials, colours, rows.index(TRIAL_ROWS[0]), limits)
     if decoded:
         _draw_probabilities(axes, predictions, {state: colours[state] for state in decoded}, len(rows) + 1, limits)
     drawing.name_rows(axes, labels)
@@ -67,7 +73,20 @@ def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
         axes.set(ylabel="Motion\n(mm)", ylim=(0, None))
         axes.locator_params(axis="y", nbins=2)
     axes.set(xlim=limits, xlabel="Seconds")
-    return Chart(figure, [run[name] for name in ("predictions", "frames", "trials") if run[name]])
+    sources = (run.get(name) for name in ("trial_predictions", "predictions", "frames", "trials"))
+    return Chart(figure, list(filter(None, sources)))
+
+
+def _draw_trials(
+    axes: Axes, trials: pd.DataFrame, colours: dict[str, str], first_row: int, limits: tuple[float, float]
+) -> None:
+    """A trial that is not scored has a prediction, but no true condition."""
+    widths = trials["duration"].clip(lower=NARROWEST_TRIAL * (limits[1] - limits[0]))
+    boxes = list(zip(trials["onset"], widths, strict=True))
+    is_wrong = trials["state"].notna() & (trials["state"] != trials["predicted"])
+    fills = [[colours.get(state, "none") for state in trials[column]] for column in ("state", "predicted")]
+    for row, own in enumerate([*fills, np.where(is_wrong, INK, "none").tolist()], first_row):
+        axes.broken_barh(boxes, (row - 0.42, 0.84), facecolors=own, edgecolors="none")
 
 
 def _draw_events(

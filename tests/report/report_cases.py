@@ -3,11 +3,14 @@
 import base64
 import json
 from html.parser import HTMLParser
+from itertools import product
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
+from scipy import stats
+from scipy.signal import lfilter
 from studies import write
 
 from bids_decode.report.pages import render_page
@@ -37,6 +40,32 @@ def write_parcel_study(root, *, states=("a", "b"), n_people=6, n_runs=1, tasks=(
         table = pd.DataFrame(values.round(3), columns=parcels).to_csv(sep="\t", index=False)
         write(derived / f"{name}_space-MNI152NLin6Asym_seg-toy_timeseries.tsv", table)
         write(root / f"task-{task}_bold.json", {"RepetitionTime": 2})
+    return root
+
+
+def write_event_study(
+    root, *, states="abcd", n_people=4, n_runs=1, n_trials=40, duration=1, spacing=5, signal=2.0, is_shared=False
+):
+    """Each condition has a pattern over 12 parcels, or all share one. The `half` column tells early from late."""
+    derived, rng = root / "derivatives/parcels", np.random.default_rng(0)
+    write(root / "dataset_description.json", {"Name": "Events", "BIDSVersion": "1.10.0"})
+    write(derived / "dataset_description.json", {"DatasetType": "derivative", "GeneratedBy": [{"Name": "parcels"}]})
+    write(root / "task-x_bold.json", {"RepetitionTime": 1})
+    patterns = signal * rng.normal(size=(len(states), 12))
+    response = stats.gamma.pdf(np.arange(25), 6) / stats.gamma.pdf(5, 6) / min(duration, 5)
+    for person, run in product(range(1, n_people + 1), range(1, n_runs + 1)):
+        order = np.concatenate([rng.permutation(np.arange(n_trials // 2) % len(states)) for _ in range(2)])
+        onsets = 10 + spacing * np.arange(n_trials) + rng.integers(3, size=n_trials)
+        neural = np.zeros((onsets[-1] + duration + 20, 12))
+        for onset, condition in zip(onsets, order, strict=True):
+            neural[onset : onset + duration] += patterns[0 if is_shared else condition]
+        values = lfilter(response, 1, neural, axis=0) + rng.normal(size=neural.shape)
+        events = pd.DataFrame({"onset": onsets, "duration": duration, "trial_type": np.array(list(states))[order]})
+        events["half"] = np.repeat(["early", "late"], n_trials // 2)
+        name = f"sub-{person:02}/func/sub-{person:02}_task-x_run-{run}"
+        write(root / f"{name}_events.tsv", events.to_csv(sep="\t", index=False))
+        table = pd.DataFrame(values.round(3)).add_prefix("p").to_csv(sep="\t", index=False)
+        write(derived / f"{name}_space-MNI152NLin6Asym_seg-toy_timeseries.tsv", table)
     return root
 
 

@@ -1,0 +1,79 @@
+"""Figures and tables of how well the conditions of trials are told apart."""
+
+from typing import Any
+
+import numpy as np
+
+from bids_decode.report import accuracy, drawing
+from bids_decode.report.accuracy import MOST_NAMED_STATES
+from bids_decode.report.drawing import ACCENT, MUTED, WIDTH, Chart
+from bids_decode.report.results import Result
+from bids_decode.report.wording import capital, shorten_all
+
+CONTROLS = {"position": "Position in the run alone", "duration": "Duration alone", "motion": "Head motion alone"}
+N_CONFUSIONS = 10
+
+
+def describe_trials(result: Result, colours: dict[str, str]) -> dict[str, Any]:
+    if not result.has("confusion"):
+        return {"charts": {}}
+    charts = {
+        "controls": _draw_controls(result),
+        "confusion": _draw_confusion(result, colours),
+        "states": _draw_conditions(result, colours),
+        "people": _draw_people(result) if result.metrics["n_runs"] > 1 else None,
+    }
+    errors = result.table("confusion").query("state != predicted").nlargest(N_CONFUSIONS, "n_trials")
+    return {
+        "charts": charts,
+        "colours": colours,
+        "states": result.table("states").to_dict("records"),
+        "confusions": errors.to_dict("records") if len(result.states) > MOST_NAMED_STATES else [],
+    }
+
+
+def _draw_controls(result: Result) -> Chart:
+    metrics, each = result.metrics, result.table(f"{result.unit}s")["balanced_accuracy"]
+    own = capital(result.decoder), each, metrics["balanced_accuracy"], metrics["balanced_accuracy_interval"]
+    controls = [(CONTROLS[name], np.empty(0), score, None) for name, score in metrics["controls"].items()]
+    label = "Balanced accuracy on held-out trials"
+    figure = accuracy.compare_scores([own, *controls], metrics["balanced_chance"], row_height=0.45, label=label)
+    return Chart(figure, [*result.files(f"{result.unit}s"), result.path])
+
+
+def _draw_people(result: Result) -> Chart:
+    series = {
+        "balanced_accuracy": (capital(result.decoder), "o", ACCENT),
+        "balanced_chance": ("Own chance level", "_", MUTED),
+    }
+    return accuracy.rank_people(result, series)
+
+
+def _draw_conditions(result: Result, colours: dict[str, str]) -> Chart:
+    recall, chance = result.table("states")["recall"].to_numpy(float), result.metrics["balanced_chance"]
+    if len(recall) <= MOST_NAMED_STATES:
+        figure, axes = drawing.make_rows(shorten_all(result.states), 0.26, right=0.8)
+        axes.barh(range(len(recall)), np.nan_to_num(recall), 0.68, color=[colours[state] for state in result.states])
+        for row, share in enumerate(recall):
+            accuracy.mark_score(axes, row, share)
+        accuracy.mark_chance(axes, chance)
+        drawing.scale_accuracy(axes, "x", "Share of the condition's trials that were recognised")
+    else:
+        figure, (axes,) = drawing.make_grid(height=2, top=0.15)
+        axes.plot(np.arange(len(recall)) + 1, np.sort(recall), "o", color=ACCENT, markersize=2.5)
+        axes.axhline(chance, **accuracy.CHANCE_LINE)
+        axes.set_xlabel("Conditions, from the least recognised to the most")
+        drawing.scale_accuracy(axes, "y", "Trials recognised")
+    return Chart(figure, result.files("states"))
+
+
+def _draw_confusion(result: Result, colours: dict[str, str]) -> Chart:
+    pairs = result.table("confusion").pivot(index="state", columns="predicted", values="n_trials")
+    counts = pairs.reindex(index=result.states, columns=result.states).fillna(0).to_numpy(float)
+    margin = drawing.measure(shorten_all(result.states, accuracy.LONGEST_IN_MATRIX)) + 0.55
+    side = min(max(2.2, 0.45 * len(counts)), WIDTH - margin - 0.3)
+    left = (WIDTH + margin - side) / 2
+    figure, (axes,) = drawing.make_grid(height=side, widest=side, left=left, right=0, top=0.1, bottom=margin)
+    accuracy.draw_matrix(axes, counts, {state: colours[state] for state in result.states}, side)
+    axes.set(xlabel="Predicted condition", ylabel="True condition")
+    return Chart(figure, result.files("confusion"))
