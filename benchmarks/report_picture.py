@@ -14,10 +14,10 @@ from bids_decode.report.pages import render_page
 
 PICTURE = Path(__file__).parents[1] / "docs/images/demo-report.png"
 MOST_BYTES = 250_000
-# The verdict, the controls and one brain figure.
+# Each question with its verdict and scores, and one brain figure.
 EXCERPT = """<style>
 section > *, #trust, #inputs, #methods, .tools { display: none; }
-section > h2, .verdict, [id$=_controls], [id$=_importancemap] { display: block; }
+section > h2, #result > .question, .verdict, [id$=_importancemap] { display: block; }
 section > .tiles { display: flex; }
 figure, h2 { margin: 1.2rem 0 0.8rem; }
 </style>"""

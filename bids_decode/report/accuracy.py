@@ -158,7 +158,7 @@ def _draw_large_matrix(axes: Axes, shares: np.ndarray, labels: Sequence[str]) ->
     step = -(-len(labels) // MOST_NAMED_STATES)
     axes.set_yticks(range(0, len(labels), step), labels[::step], size=8)
     axes.set_xticks(range(0, len(labels), step), labels[::step], size=8, rotation=90)
-    axes.figure.colorbar(image, ax=axes, fraction=0.025, pad=0.02, shrink=0.4, aspect=25, format="{x:g}%")
+    axes.figure.colorbar(image, ax=axes, fraction=0.07, pad=0.02, shrink=0.4, aspect=25, format="{x:g}%")
 
 
 def draw_trait(result: Result) -> Chart:

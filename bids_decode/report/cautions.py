@@ -12,6 +12,10 @@ RIVALS = {
     "they last. Compare conditions of equal duration, with --select.",
     "motion": "Head motion alone gets {} with no brain data, so it may explain this result.",
 }
+UNEVEN_POSITION = (
+    "A trial's place in the run alone gets {} with no brain data, so the conditions also differ in when they come. "
+    "Test on runs that spread each condition over their whole length."
+)
 
 
 def describe_balanced(scores: dict[str, Any]) -> str:
@@ -77,8 +81,11 @@ def describe_transfer(metrics: dict[str, Any]) -> str | None:
 
 def list_rivals(metrics: dict[str, Any]) -> list[str]:
     """The nuisances that do about as well as the decoder. They are said before its score."""
+    test = metrics.get("permutation")
+    is_unshared = test is not None and test.get("n_orders", 0) >= metrics["n_runs"]
+    sentences = RIVALS | {"position": UNEVEN_POSITION} if is_unshared else RIVALS
     describe = (lambda r: f"r = {number(r)}") if "r" in metrics else percent
-    rivals = [RIVALS[name].format(describe(metrics["controls"][name])) for name in metrics.get("rivals", ())]
+    rivals = [sentences[name].format(describe(metrics["controls"][name])) for name in metrics.get("rivals", ())]
     if metrics.get("motion_is_near"):
         score = percent(metrics["controls"]["motion"])
         rivals.append(f"Head motion alone gets {score} with no brain data, so it may explain this result.")

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from bids_decode.events import qualify
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import drawing
+from bids_decode.report.accuracy import MOST_NAMED_STATES
 from bids_decode.report.drawing import ALERT, FAINT, INK, MUTED, WIDTH, Chart, colour_states
 from bids_decode.report.wording import shorten_all
 
@@ -48,7 +49,8 @@ def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
     strips |= {"Predicted": (predictions["predicted"], colours)} if decoded else {}
     strips |= {} if frames["usable"].all() else {"Censored": (frames["usable"], {0: ALERT})}
     rows = [*(["Events"] if run["trials"] else []), *(() if trials is None else TRIAL_ROWS), *strips]
-    labels = rows + ([""] + [f"P({label})" for label in shorten_all(decoded, 24)] if decoded else []) or [""]
+    traced = decoded if len(decoded) <= MOST_NAMED_STATES else []  # more would take many megabytes a run
+    labels = rows + ([""] + [f"P({label})" for label in shorten_all(traced, 24)] if traced else []) or [""]
     motion = frames["framewise_displacement"].astype(float)
     left, height, below = max(drawing.measure(labels) + 0.25, 1.1), ROW * len(labels), 0.7 * motion.notna().any()
     figure = Figure((WIDTH, height + below + 0.6))
@@ -62,8 +64,8 @@ def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
         _draw_events(axes, read_tsv(root / run["trials"]), run["task"], colours, limits)
     if trials is not None:
         _draw_trials(axes, trials, colours, rows.index(TRIAL_ROWS[0]), limits)
-    if decoded:
-        _draw_probabilities(axes, predictions, {state: colours[state] for state in decoded}, len(rows) + 1, limits)
+    if traced:
+        _draw_probabilities(axes, predictions, {state: colours[state] for state in traced}, len(rows) + 1, limits)
     drawing.name_rows(axes, labels)
     if below:
         axes.set(xlim=limits, xticks=[])

@@ -97,7 +97,10 @@ def test_a_state_has_one_colour_everywhere(awkward, awkward_page):
     person = read_page(awkward, "02")
     for state, colour in colours.items():
         assert all(f'{colour}"></i>{escape(state)}<' in page.html for page in (awkward_page, person))
-    drawn = [svg for name, svg in awkward_page.figures.items() if name.endswith(("states", "embedding", "cells"))]
+    kinds = ("lstm_states", "embedding", "cells")
+    drawn = [svg for name, svg in awkward_page.figures.items() if name.endswith(kinds)]
+    of_trials = awkward_page.figures["task-x_desc-trials_states"]
+    assert all(colour.encode() in of_trials for state, colour in colours.items() if state != "rest")
     for svg in (*drawn, *person.figures.values()):
         assert all(colour.encode() in svg for colour in colours.values())
 
@@ -140,7 +143,7 @@ def test_pages_repeat_exactly_and_leave_the_session_alone(two_states, tmp_path):
 
 def test_a_missing_table_is_named(two_states, tmp_path):
     out = copy(two_states, tmp_path / "out")
-    next(out.glob("group/*_confusion.tsv")).unlink()
+    next(out.glob("group/*linear_confusion.tsv")).unlink()
     with pytest.raises(MissingInputError, match=r"confusion.tsv is missing. Run once without --reports-only"):
         read_page(out)
 

@@ -33,9 +33,10 @@ def say(scored, tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "FIGURES", {})
     monkeypatch.setattr(pages.accuracy, "draw_confusion", lambda *_: None)
     out = copy(scored, tmp_path / "out")
+    amend(out / GROUP, results=["group/task-x_desc-linear_metrics.json"])
 
     def say(*, study=None, options=None, **changes):
-        amend(next(out.glob("group/*_metrics.json")), **SOUND | changes)
+        amend(next(out.glob("group/*linear_metrics.json")), **SOUND | changes)
         settings = json.loads((out / GROUP).read_text())["options"] | (options or {})
         amend(out / GROUP, options=settings, **study or {})
         return read_page(out).text
@@ -60,8 +61,9 @@ def test_a_sound_result_is_stated_without_warnings(say):
     ("changes", "said", "unsaid"),
     [
         ({"clock_is_near": True}, "this design cannot separate brain from schedule", "A clock does not explain it"),
-        ({"accuracy_interval": [0.29, 0.9]}, "This does not show decoding above chance", "Above chance."),
-        ({"accuracy_interval": None, "p_against_linear": None}, "gives no interval", "95% CI"),
+        ({"accuracy_interval": [0.29, 0.9]}, "Over all frames, it is not shown to beat chance", "A clock does not"),
+        ({"states": ["a", "b", "rest"], "conditions": None}, "Fewer than two conditions", "Above chance"),
+        ({"accuracy_interval": None, "p_against_linear": None}, "gives no interval", "The 95% interval over"),
         ({"controls": CONTROLS | {"reordered": 0.6}}, "It depends on the order of blocks", "costs little"),
         ({"controls": CONTROLS | {"linear": 0.9}}, "Worse than a linear model", "Better than"),
         ({"p_against_linear": 0.2}, "Not shown to differ from a linear model", "Better than"),
@@ -70,7 +72,7 @@ def test_a_sound_result_is_stated_without_warnings(say):
             "a clock for each of the 2 block orders gets 99.0%, so this design cannot separate",
             "gets 31.0%, so",
         ),
-        ({"n_units": 3}, "With only 3 participants, that is a rough estimate", "Above chance."),
+        ({"n_units": 3}, "With only 3 participants, it is a rough estimate", "Above chance."),
         ({"decoder": "linear"}, "This decoder is the linear baseline", "Wilcoxon"),
         (
             {"orders": {"n_orders": 1, "n_runs_in_new_order": 0, "accuracy_in_new_order": None}},
