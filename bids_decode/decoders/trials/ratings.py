@@ -19,7 +19,7 @@ from bids_decode.errors import DataError
 
 DELAYS = (-3.0, 0.0, 3.0, 6.0)  # seconds, from the expected one
 MILD_FLOOR = 1.0  # of the mean variance
-PENALTIES = np.logspace(0.5, 3, 6)  # times the summed variance of the predictors
+PENALTIES = np.logspace(1, 3, 5)  # times the summed variance of the predictors
 
 
 def fit(runs: Sequence[TrialRun], response: Response, *, lag: float | None = None) -> TrialModel:
@@ -82,7 +82,7 @@ def _weigh_views(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     products, squares = np.tensordot(y, X, 1), (X**2).sum(axis=2)
     spreads = np.array([np.linalg.norm(view.T @ view) for view in X.swapaxes(0, 1)])
     evidence = (((products**2).sum(axis=1) - y**2 @ squares) / spreads.clip(1e-12)).clip(0)
-    return (evidence / evidence.max() if evidence.any() else 1) / np.sqrt(squares.mean(axis=0)).clip(1e-12)
+    return (np.sqrt(evidence / evidence.max()) if evidence.any() else 1) / np.sqrt(squares.mean(axis=0)).clip(1e-12)
 
 
 def _select_features(runs: Sequence[TrialRun], response: Response, delay: float) -> np.ndarray:
