@@ -1,5 +1,6 @@
 """Every option changes the result or is refused. The decoders' own are followed further in test_decoder_registry.py."""
 
+import json
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -68,6 +69,15 @@ CHANGES = {
     "target": ("everyone", "age"),
     "no_explanation": ("voxels", None),
     "random_seed": ("everyone", 1),
+    "exclude": ("everyone", "sub-5"),
+    "confound_columns": ("voxels", "framewise_displacement", {"denoise": "none"}),
+    "select": ("voxels", "side=left"),
+    "test_select": ("voxels", "side=left"),
+    "within_participant": ("sessions", True),
+    "regions": ("voxels", "labels.nii.gz"),
+    "searchlight": ("sessions", 4),
+    "permutations": ("voxels", 0),
+    "covariates": ("everyone", "weight", {"target": "age"}),
 }
 # Values that the linear decoder on voxels has no use for.
 REFUSED = {
@@ -117,12 +127,12 @@ def write_run(root, name, rng, *, motion):
 def write_inputs(folder):
     study, rng = folder / "study", np.random.default_rng(0)
     write_tiny(study, people=())
-    for person in range(1, 6):
+    for person in range(1, 8):
         for session, task in [(1, "x"), (2, "x"), (1, "y")][: 3 if person <= 3 else 1]:
             name = f"sub-{person}/ses-{session}/func/sub-{person}_ses-{session}_task-{task}"
             write_run(study, name, rng, motion=0.2 if person == 3 else 0.1)
-    rows = "".join(f"sub-{person}\t{20 + person}\t{person <= 1}\n" for person in range(1, 6))
-    write(study / "participants.tsv", "participant_id\tage\tfamily\n" + rows)
+    rows = "".join(f"sub-{person}\t{20 + person}\t{person <= 1}\t{person % 3}\n" for person in range(1, 8))
+    write(study / "participants.tsv", "participant_id\tage\tfamily\tweight\n" + rows)
 
     other = copy(study, folder / "other")
     for person in range(1, 4):
@@ -160,10 +170,11 @@ def folder(tmp_path_factory):
 
 @cache
 def find_result(study, *options):
-    """The predictions, and the names of the group's files."""
+    """The predictions, the names of the group's files, and its permutation tests."""
     out = compute(study, Path(tempfile.mkdtemp(dir=study.parent)), *options)
     predictions = {path.name: path.read_bytes() for path in out.rglob("*_predictions.tsv")}
-    return predictions, {path.name for path in out.glob("group/*")}
+    tests = [json.loads(path.read_text()).get("permutation_p") for path in sorted(out.glob("group/*_metrics.json"))]
+    return predictions, {path.name for path in out.glob("group/*")}, tests
 
 
 @pytest.mark.parametrize("name", [option.name for option in list_options() if option.name not in EXEMPT])
