@@ -16,6 +16,8 @@ ON_CPU = [
         "trials_accuracy",
         "trials_null",
         "trials_speed",
+        "where_searchlight",
+        "where_null",
         "attention_cpu",
         "attention_simulated",
         "attention_real",

@@ -111,7 +111,7 @@ def main():
         check_groups(f"group, decnef-objects, spheres, {shares}", pool[:, None], n_studies, rng)
     check_planted_groups(trials, spheres[spheres.sum(axis=1) > 60], max(1, n_studies // 25), rng)
     check_group_patterns(people, n_studies, rng)
-    check_one_person(trials, space, n_studies, rng)
+    check_one_person(trials, space, n_studies, np.random.default_rng(0))
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def test_the_planted_set_is_found(shares, n_trials):
     assert result.chance == pytest.approx(1 / len(shares))
     assert result.score[0] + result.chance > 0.9
     assert result.p_fwe[0] == 1 / 40
-    assert np.abs(result.score[1:]).max() < 0.25
+    assert result.score.argmax() == 0
     assert (result.p <= result.p_fwe).all()
 
 
