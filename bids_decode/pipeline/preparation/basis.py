@@ -15,6 +15,7 @@ from bids_decode.outputs.workspace import Slot, Workspace
 from bids_decode.pipeline.adoption import brings_basis
 from bids_decode.pipeline.call import Call
 from bids_decode.pipeline.preparation.coverage import narrow_basis
+from bids_decode.pipeline.preparation.signals import mark_own
 from bids_decode.resources import run_jobs, using_threads
 from bids_decode.spaces.alignment import Volume, check_against_mask, check_against_run
 from bids_decode.spaces.volume import VolumeSpace
@@ -101,7 +102,7 @@ def _check_images(call: Call, basis: Basis) -> None:
     for label, own in study.tasks.items() if isinstance(basis.space, VolumeSpace) else ():
         runs = list({run.name: run for run in [*own, *study.network_runs.get(label, ())]}.values())
         images = [(store.identify(run), run.header.affine, _choose_frame(run)) for run in runs]
-        entities, folder = {"sub": label, "seg": basis.label}, store.work / "alignment"
+        entities, folder = {"sub": label, "seg": basis.label + mark_own(basis, call.settings)}, store.work / "alignment"
         slot = store.shared_slot(entities, "passed.json", ALIGNMENT_REVISION, basis.hash, images, folder=folder)
         if not store.is_current(slot):
             jobs.append((store, basis, runs, call.settings.features.mask, slot))

@@ -78,7 +78,7 @@ class PersonalNetworks:
 
 
 def locate_networks(
-    store: Workspace, basis: Basis, cohort: dict[str, list[CheckedRun]], options: NetworkOptions
+    store: Workspace, basis: Basis, cohort: dict[str, list[CheckedRun]], options: NetworkOptions, mark: str
 ) -> dict[str, PersonalNetworks]:
     digests = {label: list(map(store.digest, runs)) for label, runs in cohort.items()}
     others = fingerprint(options.network_fit == "joint" and digests)
@@ -86,7 +86,7 @@ def locate_networks(
     for label, runs in cohort.items():
         sessions = {run.run.entities.get("ses") for run in runs}
         entities = {"sub": label, "ses": sessions.pop() if len(sessions) == 1 else None, "task": name_task(runs)}
-        entities |= {"space": runs[0].run.space.get("space"), "seg": basis.label}
+        entities |= {"space": runs[0].run.space.get("space"), "seg": basis.label + mark}
         named = {key: value for key, value in entities.items() if value}
         slot = store.shared_slot(named, "quality.json", REVISION, basis.hash, settings, digests[label], others)
         located[label] = PersonalNetworks(store, basis, options, runs, slot)

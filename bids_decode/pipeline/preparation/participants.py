@@ -13,7 +13,7 @@ from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.outputs.basis import Basis
 from bids_decode.pipeline.call import Call
 from bids_decode.pipeline.preparation.networks import PersonalNetworks, fit_cohort, locate_networks
-from bids_decode.pipeline.preparation.signals import Signals, locate_signals
+from bids_decode.pipeline.preparation.signals import Signals, locate_signals, mark_own
 from bids_decode.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class Participant:
 
 def prepare_participants(call: Call, basis: Basis) -> dict[str, Participant]:
     store, settings, people = call.store, call.settings, {}
-    networks = locate_networks(store, basis, call.study.network_runs, settings.networks)
+    networks = locate_networks(store, basis, call.study.network_runs, settings.networks, mark_own(basis, settings))
     for label, runs in call.study.tasks.items():
         own = networks.get(label)
         people[label] = Participant(

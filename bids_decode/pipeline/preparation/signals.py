@@ -56,6 +56,7 @@ class Signals:
     lag: float = DEFAULT_LAG
     estimates: Slot | None = None
     connectivity: Slot | None = None
+    mark: str = ""
 
     @property
     def is_current(self) -> bool:
@@ -69,14 +70,14 @@ class Signals:
             return self
         where = fingerprint(basis.space.describe(), basis.coverage(run.run.task))
         inputs = REVISION, where, self.store.digest(run), run.events, lag
-        slot = self.store.shared_slot(self._entities | {"desc": "activation"}, "statmap.json", *inputs)
+        slot = self.store.shared_slot(self._entities | {"desc": f"activation{self.mark}"}, "statmap.json", *inputs)
         return replace(self, activation=slot, lag=lag)
 
     def with_estimates(self, lag: float) -> Self:
         run, basis = self.run, self.basis
         if not run.trials:
             return self
-        entities = self._entities | {"seg": basis.label, "desc": "trials"}
+        entities = self._entities | {"seg": basis.label + self.mark, "desc": "trials"}
         inputs = REVISION, self.slot.fingerprint, run.trials, run.nuisance, lag
         return replace(self, estimates=self.store.shared_slot(entities, "statmap.json", *inputs), lag=lag)
 
@@ -180,12 +181,18 @@ class Signals:
                 draft.add_table(path.with_suffix(".tsv"), table)
 
 
+def mark_own(basis: Basis, settings: Settings) -> str:
+    """What sets the names of files apart that come from a person's own basis. Parcels are the same for everyone."""
+    return "Within" if settings.decoding.within_participant and basis.kind != "parcels" else ""
+
+
 def locate_signals(
     store: Workspace, basis: Basis, runs: Sequence[CheckedRun], networks: Slot | None, settings: Settings
 ) -> list[Signals]:
     """For one participant's task runs. Activation comes in the same pass, if its lag is known by then."""
     decoding, labelling, located = settings.decoding, settings.labelling, []
-    named = {"seg": basis.label} | ({"desc": "causal"} if decoding.causal else {})
+    mark = mark_own(basis, settings)
+    named = {"seg": basis.label + mark} | ({"desc": "causal"} if decoding.causal else {})
     folder = store.work / "frames" if basis.is_cached else None
     # Each unaligned brain is cropped by its own masks.
     masks = [run.run.mask and store.checksum(run.run.mask) for run in runs] if basis.is_per_person else None
@@ -193,7 +200,7 @@ def locate_signals(
     for run in runs:
         inputs = REVISION, basis.hash, networks and networks.fingerprint, masks, store.digest(run), decoding.causal
         slot = store.shared_slot(run.run.entities | named, "timeseries.json", *inputs, folder=folder)
-        signals = Signals(store, basis, run, slot).with_connectivity()
+        signals = Signals(store, basis, run, slot, mark=mark).with_connectivity()
         signals = signals if basis.is_volumes else signals.with_estimates(labelling.nominal_lag)
         located.append(signals.with_activation(labelling.nominal_lag) if is_explained else signals)
     return located
