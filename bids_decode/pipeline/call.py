@@ -55,10 +55,12 @@ class Call:
 
     def for_participant(self, label: str, problems: Problems) -> Self:
         """Checked anew, so that the other people cannot make it differ from that person's own job."""
-        settings, mask = self.settings, self.settings.features.mask
+        settings = self.settings
         if not settings.decoding.within_participant:  # only the searchlight asks for it
             settings = settings.for_voxels().with_options(regions=(), group_column=None, within_participant=True)
-        settings = settings.with_options(participant_label=(label,), mask=mask and mask.replace(SUBJECT, label))
+        paths = {"mask": settings.features.mask, "atlas": settings.features.atlas}
+        own = {name: path.replace(SUBJECT, label) for name, path in paths.items() if path}
+        settings = settings.with_options(participant_label=(label,), **own)
         study = replace(self, settings=settings, study=self.study.of([])).check_others([label], problems)
         return replace(self.with_settings(settings, study), at_group=True, targets=[])
 
