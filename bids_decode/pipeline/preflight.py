@@ -119,6 +119,7 @@ def _check_analyses(call: Call, problems: Problems, *, must_decode: bool) -> Cal
 def _add_parts(call: Call, problems: Problems) -> Call:
     """A person who cannot be decoded alone is left out, unless nobody can."""
     problems.raise_any()
+    _check_own_spaces(call)
     parts, left_out, labels = [], dict(call.study.left_out), list(call.study.tasks)
     for label in labels:
         part = _check_analyses(call.for_participant(label, problems), problems, must_decode=len(labels) == 1)
@@ -129,6 +130,20 @@ def _add_parts(call: Call, problems: Problems) -> Call:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(left_out.items())[:MOST_REASONS])
         raise DataError(f"Nobody can be decoded alone:{reasons}")
     return replace(call, parts=parts, study=replace(call.study, left_out=left_out))
+
+
+def _check_own_spaces(call: Call) -> None:
+    """One image lies in one brain, so it cannot serve several that are not aligned."""
+    if call.study.is_aligned or len(call.study.tasks) < 2:
+        return
+    options = call.settings.features
+    for value in filter(None, [options.atlas, options.mask, *call.settings.decoding.regions]):
+        is_image = value.endswith((".nii", ".gii", ".gz"))
+        if is_image and SUBJECT not in value:
+            raise UsageError(
+                f"The images are in {call.study.space_name} space, where brains are not aligned, so {value} cannot "
+                f"fit everyone. Give each person a file, with {SUBJECT} in the path for their label."
+            )
 
 
 def _shapes_shared_files(settings: Settings, level: str) -> bool:
