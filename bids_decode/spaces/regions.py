@@ -2,50 +2,78 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from bids_decode.errors import DataError
+from bids_decode.errors import DataError, UsageError
 from bids_decode.spaces.atlases import read_atlas
 from bids_decode.spaces.base import Space
-from bids_decode.spaces.formats import read_header, with_other_hemisphere
+from bids_decode.spaces.formats import read_header, space_of, with_other_hemisphere
 from bids_decode.spaces.masks import read_maps
 from bids_decode.tables import read_table
 
 Regions = dict[str, np.ndarray]  # the columns of each
 INSIDE = 0.5  # of a probabilistic map's peak
-NAME_COLUMNS = ("name", "label", "feature")
+ROUNDING = 0.01  # how far a stored label may lie from a whole number
+NAME_COLUMNS = ("name", "label", "feature", "network")
 SYSTEM_COLUMNS = ("system", "network", "network_label", "network_name", "yeo_networks7")
 SCHAEFER_NAME = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_")
 
 
 def read_regions(space: Space, path: Path, name: str) -> Regions:
-    """Each region of an atlas, or else the one mask, which is called `name`."""
-    if read_header(with_other_hemisphere(path), whole=False).n_frames == 1:
-        values = read_maps(space, path, nearest=True)[0]
-        if not (values > 0).any():
-            raise DataError(f"{path} holds no location within the mask. Is it in the space of the runs?")
-        if len(np.unique(values[values > 0])) == 1 or not np.allclose(values, values.round(), atol=0.01):
-            return {name: np.flatnonzero(values >= INSIDE * values.max())}
-    maps, names, _ = read_atlas(space, path)
-    rows = (maps[[index]] for index in range(len(names)))
-    return {own: row.indices[row.data >= INSIDE * row.data.max()] for own, row in zip(names, rows, strict=True)}
+    """Each region of an atlas, or else the one mask, which is called `name`. A region outside `space` is empty.
+
+    What the file holds, and the peak of each map, are judged from all of it, so that no person's mask changes them.
+    """
+    files = with_other_hemisphere(path)
+    whole = space_of(files)
+    if whole.format != space.format:
+        raise UsageError(f"{path} is {whole.format} data, but the runs are {space.format}. Choose others with --space.")
+    if read_header(files, whole=False).n_frames > 1:
+        return _threshold_maps(space, whole, path)
+    everywhere, values = read_maps(whole, path)[0], read_maps(space, path, nearest=True)[0]
+    levels = np.unique(everywhere[everywhere > 0])
+    if not len(levels):
+        raise DataError(f"{path} has no value above zero, so it marks no region.")
+    if len(levels) == 1 or "_probseg." in path.name or np.abs(levels - levels.round()).max() > ROUNDING:
+        return {name: np.flatnonzero(values >= INSIDE * levels.max())}
+    numbers, names = np.unique(levels[levels > ROUNDING].round()), read_atlas(whole, path)[1]
+    return {own: np.flatnonzero(values.round() == number) for own, number in zip(names, numbers, strict=True)}
 
 
-def read_systems(features: Sequence[str], path: Path | None) -> Regions:
+def _threshold_maps(space: Space, whole: Space, path: Path) -> Regions:
+    """One map at a time, as a whole probabilistic atlas can take gigabytes."""
+    members, is_peak = [], np.zeros(whole.n_locations, bool)
+    for everywhere, values in zip(_stream_maps(whole, path), _stream_maps(space, path), strict=True):
+        if everywhere.max() > 0:
+            members.append(np.flatnonzero(values >= INSIDE * everywhere.max()))
+            is_peak[everywhere.argmax()] = True
+    names = read_atlas(whole.restrict(is_peak), path)[1]  # the peaks alone show which maps are not empty
+    return dict(zip(names, members, strict=True))
+
+
+def _stream_maps(space: Space, path: Path) -> Iterator[np.ndarray]:
+    for chunk in space.stream(with_other_hemisphere(path), nearest=True):
+        yield from np.nan_to_num(chunk, posinf=0, neginf=0)
+
+
+def read_systems(features: Sequence[str], path: Path | None, *, needs_table: bool = False) -> Regions:
     """By a column of the table at `path`, or by Schaefer's names. Failing both, each feature stands alone."""
-    system_of = {name: found[1] for name in features if (found := SCHAEFER_NAME.match(name))}
     table = read_table(path) if path else None
-    if table and (column := next(filter(table.has, SYSTEM_COLUMNS), None)):
-        named = next((own for own in (*NAME_COLUMNS, "network") if table.has(own) and own != column), None)
+    column = next(filter(table.has, SYSTEM_COLUMNS), None) if table else None
+    if table and column:
+        named = next((own for own in NAME_COLUMNS if table.has(own) and own != column), None)
         listed = dict(zip(table.text(named), table.text(column), strict=True)) if named else {}
         system_of = {name: system for name in features if (system := listed.get(name))}
-        if not system_of:
-            raise DataError(
-                f"{path} names the system of no feature. It needs a column `name` with {features[0]} and so on."
-            )
+    else:
+        system_of = {name: found[1] for name in features if (found := SCHAEFER_NAME.match(name))}
+    if (needs_table and not column) or (column and not system_of):
+        raise DataError(
+            f"{path} names the system of no feature. It needs a column `name` with {features[0]} and so on, and a "
+            "column `system`."
+        )
     columns = defaultdict(list)
     for index, name in enumerate(features):
         if system := system_of.get(name) if system_of else name:

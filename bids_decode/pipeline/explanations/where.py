@@ -1,5 +1,6 @@
 """Where the conditions can be told apart: each region, and each sphere of a searchlight, decoded alone."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,7 @@ from bids_decode.targets.conditions import Conditions
 if TYPE_CHECKING:
     from bids_decode.evaluation.searchlight import SetScores
 
+logger = logging.getLogger(__name__)
 SYSTEMS = "systems"
 MOST_TRIALS = 6000  # a set is decoded through the products of all pairs of trials
 FEWEST_PERMUTATIONS = 99  # of a searchlight, however long they take, so that a p can fall well below 0.05
@@ -135,11 +137,11 @@ def add_results(analysis: Analysis, held_out: HeldOut, draft: Draft, tables: Tab
     labels, _ = draw_labels(list(runs.values()), decoding.permutations, decoding.random_seed)
     how = _Decoding(analysis, runs, labels, list_folds(list(runs.values()), folds, canonical_response()))
     if decoding.regions:
-        tables["regions"] = _decode_regions(analysis, how)
+        tables |= _decode_regions(analysis, how)
     return {"searchlight": _add_searchlight(analysis, how, radius, draft)} if radius else {}
 
 
-def _decode_regions(analysis: Analysis, how: _Decoding) -> pd.DataFrame:
+def _decode_regions(analysis: Analysis, how: _Decoding) -> Tables:
     decoding, basis = analysis.settings.decoding, analysis.basis
     are_systems = {_names_systems(value, basis.label, basis.space.format) for value in decoding.regions}
     people = analysis.people if True in are_systems else analysis.voxels
@@ -149,17 +151,29 @@ def _decode_regions(analysis: Analysis, how: _Decoding) -> pd.DataFrame:
         found = (
             read_regions(own_basis.space, path, name)
             if path and False in are_systems
-            else read_systems(basis.names, path)
+            else read_systems(basis.names, path, needs_table=bool(Path(value).suffix))
         )
         for region, columns in found.items():
             regions[_name_anew(region, regions)] = columns
+    if not (regions := _drop_empty(analysis, regions)):
+        return {}
     found_scores = how.decode(people, _as_members(list(regions.values()), own_basis), decoding.permutations)
     table = pd.DataFrame({"region": list(regions), "n_features": list(map(len, regions.values()))})
     table = table.assign(
         balanced_accuracy=found_scores.chance + found_scores.score, balanced_chance=found_scores.chance
     )
     tests = {"p": found_scores.p, "p_fwe": found_scores.p_fwe}
-    return table.assign(**tests if decoding.permutations else dict.fromkeys(tests, np.nan))
+    return {"regions": table.assign(**tests if decoding.permutations else dict.fromkeys(tests, np.nan))}
+
+
+def _drop_empty(analysis: Analysis, regions: Regions) -> Regions:
+    """One person's mask may miss every region, and the others' can still be tested."""
+    filled = {name: columns for name, columns in regions.items() if len(columns)}
+    if not filled and not analysis.settings.decoding.within_participant:
+        raise DataError("No region of --regions has a location within the mask. Are they in the space of the runs?")
+    if empty := [name for name in regions if name not in filled]:
+        logger.warning("%s: %d region(s) lie outside the mask, such as %s.", analysis.name, len(empty), empty[0])
+    return filled
 
 
 def _name_anew(name: str, taken: Regions) -> str:
