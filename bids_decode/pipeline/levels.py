@@ -12,7 +12,8 @@ from bids_decode.pipeline.analyses.predictions import predict_runs
 from bids_decode.pipeline.analyses.scoring import score
 from bids_decode.pipeline.analyses.training import train
 from bids_decode.pipeline.call import Call
-from bids_decode.pipeline.group import Work, pool_people, work_on_parts
+from bids_decode.pipeline.group.jobs import Work, work_on_parts
+from bids_decode.pipeline.group.scores import pool_people
 from bids_decode.pipeline.preflight import check_everything
 from bids_decode.pipeline.preparation.basis import find_basis
 from bids_decode.pipeline.preparation.participants import prepare_participants

@@ -24,7 +24,7 @@ from bids_decode.outputs.workspace import Slot
 from bids_decode.pipeline.analyses.analysis import Analysis
 from bids_decode.pipeline.analyses.scoring import locate_scores
 from bids_decode.pipeline.call import Call
-from bids_decode.pipeline.group import Work
+from bids_decode.pipeline.group.jobs import Work
 from bids_decode.pipeline.preparation.networks import PersonalNetworks
 from bids_decode.pipeline.preparation.participants import Participant
 from bids_decode.pipeline.preparation.signals import Signals

@@ -1,0 +1,1 @@
+"""People who are decoded alone: their jobs, and the tests across them."""
