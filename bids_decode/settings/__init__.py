@@ -83,9 +83,8 @@ class Settings:
 
     def for_voxels(self) -> Self:
         """The settings that give each trial's estimate in every voxel or vertex."""
-        return self.for_trials().with_options(
-            features="voxels", atlas=None, template=None, causal=False, no_explanation=True
-        )
+        plain = replace(self.for_trials(), networks=NetworkOptions(template_size=self.networks.template_size))
+        return plain.with_options(features="voxels", atlas=None, template=None, causal=False, no_explanation=True)
 
     def choose_features(self, format: str) -> str:
         """The kind of features that is read from data in this format."""
