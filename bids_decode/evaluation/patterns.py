@@ -13,6 +13,7 @@ BATCH_VALUES = 1_000_000
 BATCH_CONTRASTS = 1_000  # enough that preparing a batch of features costs little beside its product with them
 RANK_TOLERANCE = 1e-9
 LEAST_RESIDUAL = 1e-6  # of a feature's sum of squares: float32 cannot resolve less
+BATCH_SLOPES = 100  # permutations at once
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,25 @@ def patterns_within(X: np.ndarray, labels: np.ndarray, runs: np.ndarray, *, n_co
     first = run_numbers % 2 == 0 if run_numbers.any() else np.arange(len(X)) < len(X) / 2
     halves = [measure_pattern(X[own], labels[0, own], runs[own], n_conditions=n_conditions) for own in (first, ~first)]
     return Patterns(pattern, t, correct_by_maximum(np.abs(t), maxima), _correlate(*halves))
+
+
+def measure_slopes(X: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """(1, n_features) how much centred (n_trials, n_features) estimates rise for one SD of the centred `amounts`."""
+    return (amounts @ X / (len(X) * amounts.std() or np.nan))[None]
+
+
+def slopes_within(X: np.ndarray, amounts: np.ndarray) -> Patterns:
+    """One person's slopes and their test. `amounts` is (n_rows, n_trials): the true numbers, then permutations."""
+    directions = amounts / np.linalg.norm(amounts, axis=1, keepdims=True).clip(1e-12)
+    sizes = np.linalg.norm(X, axis=0).clip(1e-12)
+    r, step = directions[0] @ X / sizes, BATCH_SLOPES
+    maxima = [
+        np.abs(directions[start : start + step] @ X / sizes).max(axis=1) for start in range(0, len(amounts), step)
+    ]
+    t = r * np.sqrt((len(X) - 2) / (1 - r**2).clip(1e-12))
+    halves = (measure_slopes(X[half], amounts[0, half]) for half in np.array_split(np.arange(len(X)), 2))
+    p_fwe = correct_by_maximum(np.abs(r), np.concatenate(maxima))
+    return Patterns(measure_slopes(X, amounts[0]), t[None], p_fwe[None], _correlate(*halves))
 
 
 def patterns_across(per_person: Iterable[np.ndarray], *, n_permutations: int, seed: int) -> Patterns:

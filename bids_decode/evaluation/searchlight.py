@@ -90,6 +90,42 @@ def searchlight(
     return SetScores(score, p, correct_by_maximum(score, maxima), maxima, float(chance[0]))
 
 
+def searchlight_amounts(
+    X: np.ndarray, amounts: np.ndarray, splits: Sequence[Split], members: sparse.csr_array, *, device: str
+) -> SetScores:
+    """As `searchlight`, for (n_rows, n_trials) centred numbers. A set's score is the r of its held-out predictions.
+
+    Steps 1 and 2 give the predictions. The mean of the training trials is taken off them, as it falls whenever the
+    test trials' mean rises.
+    """
+    used = np.any([train | test for train, test in splits], axis=0)
+    locations = _centre(X, used).to(device)
+    Y = torch.tensor(amounts[:, used].T.copy(), dtype=torch.float32, device=device)
+    n_values = GPU_BATCH_VALUES if is_gpu(device) else CPU_BATCH_VALUES
+    score, p, maxima = np.zeros(members.shape[0]), np.ones(members.shape[0]), np.full(len(amounts), -np.inf)
+    for sets, columns in _batch_sets(members, len(Y), n_values):
+        R = _form_residual_matrices(locations, torch.as_tensor(columns, device=device), n_values)
+        scores = _correlate_held_out(R, Y, [(train[used], test[used]) for train, test in splits]).cpu().numpy().T
+        score[sets], p[sets] = scores[0], count_reaching(scores, scores[0]) / len(scores)
+        maxima = np.maximum(maxima, scores.max(axis=1))
+    return SetScores(score, p, correct_by_maximum(score, maxima), maxima, 0.0)
+
+
+def _correlate_held_out(R: torch.Tensor, Y: torch.Tensor, splits: Sequence[Split]) -> torch.Tensor:
+    """(n_sets, n_rows) sum(y p) / sqrt(sum(y^2) sum(p^2)) over the test trials of all splits."""
+    products, predicted, observed = R.new_zeros(3, len(R), Y.shape[1])
+    for train, test in splits:
+        held = torch.as_tensor(np.concatenate([np.flatnonzero(test), np.flatnonzero(~train & ~test)]), device=R.device)
+        truth = Y[held[: test.sum()]]
+        errors = _leave_out(R, held)[0][:, : test.sum()] @ R.index_select(1, held) @ Y
+        answers = truth - errors - Y[torch.as_tensor(train, device=R.device)].mean(dim=0)
+        products += (answers * truth).sum(dim=1)
+        predicted += (answers**2).sum(dim=1)
+        observed += (truth**2).sum(dim=0)
+    # A constant set predicts nothing but rounding error.
+    return torch.where(predicted > TIE_BREAK**2 * observed, products / (predicted * observed).sqrt(), 0)
+
+
 def count_affordable_permutations(
     n_sets: int, n_conditions: int, splits: Sequence[Split], *, seconds: float = 60.0
 ) -> int:

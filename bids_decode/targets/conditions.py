@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bids_decode.decoders.trials import folds
-from bids_decode.evaluation import metrics
+from bids_decode.decoders.trials.design import TrialRun
+from bids_decode.evaluation import metrics, patterns
 from bids_decode.evaluation.scoring import Outcome, Tables, describe_outcomes, group_by, is_near, pool
 from bids_decode.evaluation.splits import Split
 from bids_decode.evaluation.trials.controls import score_controls
+from bids_decode.evaluation.trials.orders import draw_labels
 from bids_decode.evaluation.trials.permutation import permute_answers, run_permutations
 from bids_decode.evaluation.trials.scores import score_trials
 from bids_decode.features.trials import canonical_response
@@ -77,6 +79,28 @@ class Conditions(Trials):
         confusion = metrics.count_confusion(labels, outputs.argmax(axis=1), len(self.states))
         return times.round(6).join(tabulate_classes(self.states, outputs, labels)), metrics.accuracy(confusion)
 
+    def permute(self, runs: Sequence[TrialRun], n_permutations: int, seed: int) -> np.ndarray:
+        return draw_labels(runs, n_permutations, seed)[0]
+
+    def centre(self, run: TrialRun, estimates: np.ndarray) -> np.ndarray:
+        """The mean of the run goes. In cross-decoding, each side has a mean of its own."""
+        return replace(run, labels=run.labels.clip(max=0)).centre(estimates)
+
+    def measure_pattern(self, X: np.ndarray, runs: Sequence[TrialRun]) -> np.ndarray:
+        labels = np.concatenate([run.labels[run.scored] for run in runs])
+        return patterns.measure_pattern(X, labels, _number_runs(runs), n_conditions=len(self.states))
+
+    def test_pattern(self, X: np.ndarray, runs: Sequence[TrialRun], truths: np.ndarray) -> patterns.Patterns:
+        return patterns.patterns_within(X, truths, _number_runs(runs), n_conditions=len(self.states))
+
+    def decode_sets(self, *arguments: Any, device: str) -> Any:
+        from bids_decode.evaluation.searchlight import searchlight
+
+        return searchlight(*arguments, device=device)
+
+    def name_scores(self, found: Any) -> dict[str, Any]:
+        return {"balanced_accuracy": found.chance + found.score, "balanced_chance": found.chance}
+
     def score(self, held_out: HeldOut) -> tuple[dict[str, Any], Tables]:
         outcomes, response, by_name = held_out.scored, canonical_response(), {run.name: run for run in self.runs}
         tested = [held_out.read(by_name[own.run].for_testing, self.lag) for own in outcomes]
@@ -116,6 +140,10 @@ class Conditions(Trials):
             "states": pd.DataFrame(states | {"precision": metrics.recall(confusion.T)}),
             "confusion": pd.DataFrame(pairs | {"n_trials": confusion[truth, predicted]}),
         }
+
+
+def _number_runs(runs: Sequence[TrialRun]) -> np.ndarray:
+    return np.repeat(np.arange(len(runs)), [run.scored.sum() for run in runs])
 
 
 def _summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A number for each trial, such as a rating or a response time. Only its differences within a person count."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from bids_decode.decoders.trials.design import TrialRun
 from bids_decode.decoders.trials.folds import list_folds
+from bids_decode.evaluation import patterns
 from bids_decode.evaluation.scoring import Tables, describe_outcomes, group_by, is_near
 from bids_decode.evaluation.trials import ratings
 from bids_decode.evaluation.trials.permutation import rank_best
@@ -44,6 +46,26 @@ class Ratings(Trials):
                 "would only tell conditions or runs apart. Decode the conditions, or merge them with --label-map."
             )
         self.check_stretches()
+
+    def permute(self, runs: Sequence[TrialRun], n_permutations: int, seed: int) -> np.ndarray:
+        return ratings.draw_amounts(runs, n_permutations, seed)[0]
+
+    def centre(self, run: TrialRun, estimates: np.ndarray) -> np.ndarray:
+        return run.centre(estimates)
+
+    def measure_pattern(self, X: np.ndarray, runs: Sequence[TrialRun]) -> np.ndarray:
+        return patterns.measure_slopes(X, np.concatenate([run.centre(run.amounts) for run in runs]))
+
+    def test_pattern(self, X: np.ndarray, runs: Sequence[TrialRun], truths: np.ndarray) -> patterns.Patterns:
+        return patterns.slopes_within(X, truths)
+
+    def decode_sets(self, *arguments: Any, device: str) -> Any:
+        from bids_decode.evaluation.searchlight import searchlight_amounts
+
+        return searchlight_amounts(*arguments, device=device)
+
+    def name_scores(self, found: Any) -> dict[str, Any]:
+        return {"r": found.score}
 
     def tabulate(self, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray) -> tuple[pd.DataFrame, float | None]:
         rows = [(trial.onset, trial.duration, trial.label, trial.value) for trial in run.for_testing.trials]

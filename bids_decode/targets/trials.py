@@ -1,6 +1,7 @@
 """What the targets of the trial decoder share."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.trials import folds
 from bids_decode.decoders.trials.design import TrialRun
+from bids_decode.evaluation.patterns import Patterns
 from bids_decode.features.trials import build_trial_run, canonical_response
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.samples import Frames
@@ -18,6 +20,7 @@ from bids_decode.targets.base import HeldOut, Target, UntrainableError
 
 if TYPE_CHECKING:
     from bids_decode.evaluation.fitting import Fit
+    from bids_decode.evaluation.searchlight import SetScores
 
 
 SHORTEST_BLOCK = 8.0  # seconds; a state that lasts less has passed before its response peaks
@@ -36,6 +39,29 @@ class Trials(Target):
     @abstractmethod
     def conditions(self) -> list[str]:
         """Those whose trials are scored."""
+
+    @abstractmethod
+    def permute(self, runs: Sequence[TrialRun], n_permutations: int, seed: int) -> np.ndarray:
+        """(1 + n_permutations, n_scored_trials) what is told of the trials, the truth first."""
+
+    @abstractmethod
+    def centre(self, run: TrialRun, estimates: np.ndarray) -> np.ndarray:
+        """The scored rows of (n_trials, n_features) estimates, without the means that must not count."""
+
+    @abstractmethod
+    def measure_pattern(self, X: np.ndarray, runs: Sequence[TrialRun]) -> np.ndarray:
+        """One person's (n_outputs, n_features) pattern, from the centred estimates of their runs."""
+
+    @abstractmethod
+    def test_pattern(self, X: np.ndarray, runs: Sequence[TrialRun], truths: np.ndarray) -> Patterns: ...
+
+    @abstractmethod
+    def decode_sets(self, *arguments: Any, device: str) -> "SetScores":
+        """Each set of locations alone, with the arguments of `searchlight`."""
+
+    @abstractmethod
+    def name_scores(self, found: "SetScores") -> dict[str, Any]:
+        """Columns for a table of sets."""
 
     @property
     def are_blocks(self) -> bool:

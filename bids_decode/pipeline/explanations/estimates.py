@@ -1,36 +1,22 @@
-"""The stored estimates of an analysis' trials, with the labels and splits that its tests use."""
+"""The stored estimates of an analysis' trials."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from bids_decode.decoders.trials.design import TrialRun
-from bids_decode.pipeline.preparation.signals import Signals
+from bids_decode.pipeline.preparation.participants import Participant
+from bids_decode.targets.trials import Trials
 
 
-@dataclass(frozen=True)
-class Estimates:
-    """`runs` and their `signals`, in one order. Rows are scored trials, run after run."""
-
-    runs: Sequence[TrialRun]
-    signals: Sequence[Signals]
-
-    @property
-    def labels(self) -> np.ndarray:
-        return np.concatenate([run.labels[run.scored] for run in self.runs])
-
-    @property
-    def run_numbers(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.runs)), [run.scored.sum() for run in self.runs])
-
-    def read(self, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """(n_trials, n_columns), less the mean of each run. In cross-decoding, each side has a mean of its own."""
-        parts = []
-        for run, signals in zip(self.runs, self.signals, strict=True):
-            values = np.nan_to_num(signals.read_estimates()[run.scored][:, columns])
-            sides = (run.scored * run.trains + 2 * run.scored * run.tests)[run.scored]
-            for side in np.unique(sides):
-                values[sides == side] -= values[sides == side].mean(axis=0)
-            parts.append(values)
-        return np.vstack(parts)
+def read_estimates(
+    target: Trials,
+    runs: Mapping[str, TrialRun],
+    people: Iterable[Participant],
+    columns: np.ndarray | slice = slice(None),
+) -> np.ndarray:
+    """(n_scored_trials, n_columns), run after run, and centred as the target needs."""
+    signals = {own.run.name: own for person in people for own in person.signals}
+    return np.vstack(
+        [target.centre(run, np.nan_to_num(signals[name].read_estimates()[:, columns])) for name, run in runs.items()]
+    )

@@ -11,18 +11,17 @@ import pandas as pd
 from nibabel import affines
 
 from bids_decode.evaluation.group import ALPHA
-from bids_decode.evaluation.patterns import Patterns, measure_pattern, patterns_across, patterns_within
+from bids_decode.evaluation.patterns import Patterns, patterns_across
 from bids_decode.evaluation.scoring import Tables
-from bids_decode.evaluation.trials.orders import draw_labels
 from bids_decode.outputs import names
 from bids_decode.outputs.basis import Basis
 from bids_decode.outputs.maps import add_listed_maps
 from bids_decode.outputs.store import Draft
 from bids_decode.pipeline.analyses.analysis import Analysis
-from bids_decode.pipeline.explanations.estimates import Estimates
+from bids_decode.pipeline.explanations.estimates import read_estimates
 from bids_decode.spaces.volume import VolumeSpace
 from bids_decode.targets.base import HeldOut
-from bids_decode.targets.conditions import Conditions
+from bids_decode.targets.trials import Trials
 
 N_PEAKS = 5  # of each sign, for each condition
 PEAK_DISTANCE = 15.0  # mm between two peaks among voxels
@@ -37,24 +36,21 @@ def explain_split(*_: Any) -> dict[Any, Any]:
 
 def add_results(analysis: Analysis, held_out: HeldOut, draft: Draft, tables: Tables) -> dict[str, Any]:
     target, decoding = analysis.target, analysis.settings.decoding
-    if analysis.basis.is_volumes or not isinstance(target, Conditions):
+    if analysis.basis.is_volumes or not isinstance(target, Trials):
         return {}
-    runs, people, n_conditions = target.assign_trials(held_out)[0], [], len(target.states)
-    for person in analysis.people.values():
-        signals = [own for own in person.signals if own.run.name in runs]
-        people += [Estimates([runs[own.run.name] for own in signals], signals)] if signals else []
+    runs = target.assign_trials(held_out)[0]
+    by_person = [{run.name: runs[run.name] for run in own.runs if run.name in runs} for own in analysis.people.values()]
+    people = [(own, [person]) for own, person in zip(by_person, analysis.people.values(), strict=True) if own]
     if len(people) == 1:
-        (only,) = people
-        labels, _ = draw_labels(
-            [replace(run, tests=True) for run in only.runs], decoding.permutations, decoding.random_seed
-        )
-        found = patterns_within(only.read(), labels, only.run_numbers, n_conditions=n_conditions)
+        # Both sides of a cross-decoding are permuted here, as a pattern claims nothing about carrying over.
+        own = list(runs.values())
+        truths = target.permute([replace(run, tests=True) for run in own], decoding.permutations, decoding.random_seed)
+        found = target.test_pattern(read_estimates(target, *people[0]), own, truths)
     else:
-        each = (measure_pattern(own.read(), own.labels, own.run_numbers, n_conditions=n_conditions) for own in people)
+        each = (target.measure_pattern(read_estimates(target, *one), list(one[0].values())) for one in people)
         found = pool_patterns(analysis, each)
-    return add_patterns(analysis, analysis.entities, analysis.basis, target.states, found, draft, tables) | {
-        "n_people": len(people)
-    }
+    about = add_patterns(analysis, analysis.entities, analysis.basis, target.outputs, found, draft, tables)
+    return about | {"n_people": len(people)}
 
 
 def pool_patterns(analysis: Analysis, each: Iterable[np.ndarray]) -> Patterns:

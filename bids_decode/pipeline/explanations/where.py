@@ -14,7 +14,6 @@ from bids_decode.decoders.trials.folds import list_folds
 from bids_decode.errors import DataError, MissingInputError, UsageError
 from bids_decode.evaluation.group import ALPHA
 from bids_decode.evaluation.scoring import Tables
-from bids_decode.evaluation.trials.orders import draw_labels
 from bids_decode.features.base import check_named_space
 from bids_decode.features.trials import canonical_response
 from bids_decode.outputs import names
@@ -23,7 +22,7 @@ from bids_decode.outputs.maps import add_listed_maps
 from bids_decode.outputs.store import Draft
 from bids_decode.pipeline.analyses.analysis import Analysis
 from bids_decode.pipeline.call import Call
-from bids_decode.pipeline.explanations.estimates import Estimates
+from bids_decode.pipeline.explanations.estimates import read_estimates
 from bids_decode.pipeline.preparation.participants import Participant
 from bids_decode.resources import choose_device
 from bids_decode.settings.study import SUBJECT
@@ -32,7 +31,7 @@ from bids_decode.spaces.atlases import find_names
 from bids_decode.spaces.regions import Regions, read_regions, read_systems
 from bids_decode.spaces.spheres import find_spheres
 from bids_decode.targets.base import HeldOut
-from bids_decode.targets.conditions import Conditions
+from bids_decode.targets.trials import Trials
 
 if TYPE_CHECKING:
     from bids_decode.evaluation.searchlight import SetScores
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 SYSTEMS = "systems"
 MOST_TRIALS = 6000  # a set is decoded through the products of all pairs of trials
-FEWEST_PERMUTATIONS = 99  # of a searchlight, however long they take, so that a p can fall well below 0.05
+FEWEST_PERMUTATIONS = 39  # of a searchlight, however long they take, so that a p can fall below 0.05
 
 
 def _names_systems(value: str, basis_label: str, format: str) -> bool:
@@ -58,7 +57,7 @@ def check_where(call: Call) -> None:
     decoding, features, format = call.settings.decoding, call.features, call.study.format
     if not (decoding.regions or (decoding.searchlight and decoding.within_participant)) or not call.targets:
         return
-    sizes = [sum(len(run.trials) for run in own.runs) for own in call.targets if isinstance(own, Conditions)]
+    sizes = [sum(len(run.trials) for run in own.runs) for own in call.targets if isinstance(own, Trials)]
     if not sizes and not decoding.within_participant:
         raise UsageError("--regions decodes trials, and no task has two conditions in brains that can be pooled.")
     if max(sizes, default=0) > MOST_TRIALS:
@@ -85,7 +84,7 @@ def check_where(call: Call) -> None:
 
 def describe_inputs(analysis: Analysis) -> Any:
     """What the results here and the patterns depend on."""
-    if not isinstance(analysis.target, Conditions):
+    if not isinstance(analysis.target, Trials):
         return None
     decoding, people = analysis.settings.decoding, [*analysis.people.values(), *analysis.voxels.values()]
     files = [path for value in decoding.regions if (path := _find_file(analysis, value))]
@@ -113,29 +112,27 @@ class _Decoding:
     """The labels, their permutations and the splits that every set is decoded with."""
 
     analysis: Analysis
+    target: Trials
     runs: dict[str, Any]
     labels: np.ndarray
     splits: list[tuple[np.ndarray, np.ndarray]]
 
     def decode(self, people: dict[str, Participant], members: sparse.csr_array, n_permutations: int) -> "SetScores":
-        from bids_decode.evaluation.searchlight import searchlight
-
-        signals = {own.run.name: own for person in people.values() for own in person.signals}
         used = np.flatnonzero(members.sum(axis=0))
-        X = Estimates(list(self.runs.values()), [signals[name] for name in self.runs]).read(used)
+        X = read_estimates(self.target, self.runs, people.values(), used)
         device = choose_device(self.analysis.settings.execution)
         members = members if len(used) == members.shape[1] else members[:, used]
-        return searchlight(X, self.labels[: 1 + n_permutations], self.splits, members, device=device)
+        return self.target.decode_sets(X, self.labels[: 1 + n_permutations], self.splits, members, device=device)
 
 
 def add_results(analysis: Analysis, held_out: HeldOut, draft: Draft, tables: Tables) -> dict[str, Any]:
     decoding, target = analysis.settings.decoding, analysis.target
     radius = decoding.within_participant and decoding.searchlight
-    if not (isinstance(target, Conditions) and (decoding.regions or radius)):
+    if not (isinstance(target, Trials) and (decoding.regions or radius)):
         return {}
     runs, folds = target.assign_trials(held_out)
-    labels, _ = draw_labels(list(runs.values()), decoding.permutations, decoding.random_seed)
-    how = _Decoding(analysis, runs, labels, list_folds(list(runs.values()), folds, canonical_response()))
+    labels = target.permute(list(runs.values()), decoding.permutations, decoding.random_seed)
+    how = _Decoding(analysis, target, runs, labels, list_folds(list(runs.values()), folds, canonical_response()))
     if decoding.regions:
         tables |= _decode_regions(analysis, how)
     return {"searchlight": _add_searchlight(analysis, how, radius, draft)} if radius else {}
@@ -159,9 +156,7 @@ def _decode_regions(analysis: Analysis, how: _Decoding) -> Tables:
         return {}
     found_scores = how.decode(people, _as_members(list(regions.values()), own_basis), decoding.permutations)
     table = pd.DataFrame({"region": list(regions), "n_features": list(map(len, regions.values()))})
-    table = table.assign(
-        balanced_accuracy=found_scores.chance + found_scores.score, balanced_chance=found_scores.chance
-    )
+    table = table.assign(**how.target.name_scores(found_scores))
     tests = {"p": found_scores.p, "p_fwe": found_scores.p_fwe}
     return {"regions": table.assign(**tests if decoding.permutations else dict.fromkeys(tests, np.nan))}
 

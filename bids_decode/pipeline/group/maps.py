@@ -96,8 +96,8 @@ def _read_patterns(group: Group, basis: Basis) -> Iterator[np.ndarray]:
             rows = read_tsv(group.call.store.root / record["tables"]["patterns"])
             table = rows.pivot(index="state", columns="feature", values="pattern").reindex(columns=basis.names)
         else:
-            files = record["explanation"]["maps"]["patternmap"]["files"]
-            table = pd.DataFrame(_read_maps(group, basis, record["basis"], files), index=record["states"])
+            listed = record["explanation"]["maps"]["patternmap"]
+            table = pd.DataFrame(_read_maps(group, basis, record["basis"], listed["files"]), index=listed["labels"])
         yield table.reindex(group.states).to_numpy(float)
 
 

@@ -31,7 +31,16 @@ class Group:
 
     @property
     def states(self) -> list[str]:
-        return order_states({state for record in self.records for state in record["states"]})
+        return order_states({state for analysis in self.analyses for state in analysis.target.outputs})
+
+    @property
+    def score(self) -> str:
+        """The name of each person's main score."""
+        return "r" if "r" in self.records[0] else "balanced_accuracy"
+
+    def find_leads(self, table: pd.DataFrame) -> pd.Series:
+        """The scores in a table less chance, which for a correlation is zero."""
+        return table[self.score] - table.get("balanced_chance", 0)
 
     @property
     def shares_features(self) -> bool:

@@ -26,12 +26,13 @@ REVISION = 1
 # What the group's metrics take from its first person's, as all have the same.
 SHARED = (
     *("task", "decoder", "title", "sample", "variant", "recipe", "causal", "features", "basis", "template_hash"),
-    *("target", "training", "within", "select", "test_select", "tested_on_other_runs"),
+    *("target", "target_of", "covariates", "training", "within", "select", "test_select", "tested_on_other_runs"),
     *("passband", "lag_is_chosen", "model_summary"),
 )
 # Lists of which the group's has whatever any person's has.
 JOINED = ("lags", "trs", "denoising", "trained_tasks", "tested_tasks")
-AVERAGED = ("balanced_accuracy", "balanced_chance", "auc", "accuracy", "chance")
+AVERAGED = ("r", "balanced_accuracy", "balanced_chance", "auc", "accuracy", "chance")
+COLUMNS = {"balanced_accuracy": ("balanced_accuracy", "balanced_chance", "auc", "n_trials"), "r": ("r", "n_trials")}
 FRAME_RIVALS = {"clock_is_near": "A clock that sees only the order of blocks", "motion_is_near": "Head motion alone"}
 
 
@@ -70,7 +71,7 @@ def _describe(group: Group) -> dict[str, Any]:
     described = {key: records[0][key] for key in SHARED}
     described |= {key: sorted({value for record in records for value in record[key]}) for key in JOINED}
     return described | {
-        "states": group.states,
+        "states": records[0]["states"] and group.states,
         "split_by": sorted({record["split_by"] for record in records}),
         "n_permutations": group.call.settings.decoding.permutations,
         "predictions": [path for record in records for path in record["predictions"]],
@@ -83,29 +84,36 @@ def _tabulate_people(group: Group) -> pd.DataFrame:
 
     Someone with one condition then has no score, as telling it from rest is another and easier question.
     """
-    has_conditions, rows = any(record.get("conditions") for record in group.records), []
+    is_frames, rows = group.records[0]["sample"] == "frame", []
+    has_conditions = is_frames and any(record.get("conditions") for record in group.records)
     for participant_id, record in zip(group.participant_ids, group.records, strict=True):
         among = (record.get("conditions") or {}) if has_conditions else record
         row: dict[str, Any] = {"participant_id": participant_id}
-        row |= {key: among.get(key) for key in ("balanced_accuracy", "balanced_chance", "auc", "n_trials")}
-        rows.append(row | {key: record.get(key) for key in ("permutation_p", "accuracy", "chance", "n_runs")})
+        row |= {key: among.get(key) for key in COLUMNS[group.score]}
+        rows.append(
+            row
+            | {
+                key: record.get(key)
+                for key in ("permutation_p", "accuracy", "chance", "n_runs")
+                if key in record or key == "permutation_p"
+            }
+        )
     return pd.DataFrame(rows)
 
 
 def _score(group: Group, people: pd.DataFrame) -> dict[str, Any]:
     """Each person counts once, however many trials they have."""
-    scored = people.drop(columns="participant_id").astype(float).dropna(subset="balanced_accuracy")
+    scored = people.drop(columns="participant_id").astype(float).dropna(subset=group.score)
     means, n_people = scored.mean(), len(scored)
-    score, chance = means["balanced_accuracy"], means["balanced_chance"]
+    score, chance = means[group.score], means.get("balanced_chance", 0)
     margin, p = np.nan, means["permutation_p"]
     if n_people > 1:
-        margin = stats.t.ppf(1 - ALPHA / 2, n_people - 1) * stats.sem(scored["balanced_accuracy"])
-        leads = scored["balanced_accuracy"] - scored["balanced_chance"]
-        p = group.test(leads.to_numpy()[:, None]).p[0]
+        margin = stats.t.ppf(1 - ALPHA / 2, n_people - 1) * stats.sem(scored[group.score])
+        p = group.test(group.find_leads(scored).to_numpy()[:, None]).p[0]
     controls = pd.DataFrame(own.get("balanced_controls") or own["controls"] or {} for own in group.records).mean()
     is_trials = group.records[0]["sample"] == "trial"  # the controls of frames count rest as a state
-    return {name: means[name] for name in AVERAGED} | {
-        "balanced_accuracy_interval": np.clip([score - margin, score + margin], 0, 1),
+    return {name: means[name] for name in AVERAGED if name in means} | {
+        f"{group.score}_interval": np.clip([score - margin, score + margin], -1 if group.score == "r" else 0, 1),
         "permutation_p": p,
         "significant": vars(count_significant(scored["permutation_p"].to_numpy())),
         "controls": controls.to_dict(),
@@ -132,13 +140,13 @@ def _test_regions(group: Group) -> Tables:
         return {"regionscores": rows}
     is_significant = (rows["p_fwe"] < ALPHA).astype("Int64").mask(rows["p_fwe"].isna())
     by_region = rows.assign(is_significant=is_significant).groupby("region", sort=False)
-    table = by_region[["balanced_accuracy", "balanced_chance"]].mean()
+    table = by_region[[name for name in AVERAGED if name in rows]].mean()
     table.insert(0, "n_participants", by_region.size())
     table["n_significant"] = by_region["is_significant"].sum(min_count=1)
     if len(group.records) == 1:
         table = table.assign(t=np.nan).join(by_region[["p", "p_fwe"]].first())
     else:
-        leads = rows.assign(lead=rows["balanced_accuracy"] - rows["balanced_chance"])
+        leads = rows.assign(lead=group.find_leads(rows))
         leads = leads.pivot(index="participant_id", columns="region", values="lead")[table.index]
         test = group.test(leads.to_numpy(float))
         table = table.assign(t=test.t, p=test.p, p_fwe=test.p_fwe)
@@ -149,7 +157,9 @@ def _list_limits(group: Group, tables: Tables) -> list[str]:
     """What only shows once the people are put together."""
     limits, n_people = explain_missing_maps(group), len(group.records)
     people = dict(zip(group.participant_ids, group.records, strict=True))
-    if lacking := [name for name, record in people.items() if set(group.states) - set(record["states"])]:
+    if lacking := [
+        name for name, record in people.items() if set(group.states) - set(record["states"] or group.states)
+    ]:
         limits.append(f"Not every condition is decoded in {', '.join(lacking)}. Each is held against their own chance.")
     for key, rival in FRAME_RIVALS.items():
         if n_near := sum(bool(record.get(key)) for record in group.records):
