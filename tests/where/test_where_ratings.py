@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 from studies import MNI, compute, read_metrics, read_tsv, write, write_image, write_tiny
 
 from bids_decode.evaluation.patterns import slopes_within
-from bids_decode.evaluation.searchlight import RIDGE, searchlight_amounts
+from bids_decode.evaluation.searchlight import RIDGE_LIMITS, searchlight_amounts
 
 SHAPE, N_FRAMES, N_TRIALS = (8, 4, 4), 120, 26
 
@@ -25,7 +25,7 @@ def test_a_set_scores_as_ridge_regressions_fitted_fold_by_fold():
     for score, own in zip(found.score, members, strict=True):
         predicted = np.zeros(40)
         for train, test in splits:
-            ridge = Ridge(RIDGE * X[:, own].var(axis=0).sum()).fit(X[train][:, own], y[train])
+            ridge = Ridge(RIDGE_LIMITS[1] * X[:, own].var(axis=0).sum()).fit(X[train][:, own], y[train])
             predicted[test] = ridge.predict(X[test][:, own]) - y[train].mean()
         assert score == pytest.approx(predicted @ y / np.linalg.norm(predicted) / np.linalg.norm(y), abs=1e-3)
 
