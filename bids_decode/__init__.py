@@ -1,4 +1,4 @@
-"""Decode brain states from fMRI, frame by frame."""
+"""Decode brain states from fMRI, trial by trial and frame by frame."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bids_decode.api.model import TrainedModel, load_model
     from bids_decode.api.networks import FunctionalNetworks
     from bids_decode.api.study import Results, run
+    from bids_decode.api.trials import TrialDecoder
 
 __all__ = [
     "AttentionDecoder",
@@ -20,6 +21,7 @@ __all__ = [
     "Scan",
     "SequenceDecoder",
     "TrainedModel",
+    "TrialDecoder",
     "__version__",
     "load_model",
     "read_states",
@@ -35,6 +37,7 @@ _HOMES = {
     "FunctionalNetworks": "networks",
     "Results": "study",
     "run": "study",
+    "TrialDecoder": "trials",
 }
 
 

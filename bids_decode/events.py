@@ -95,9 +95,27 @@ def _kind(event: Event) -> tuple[object, ...]:
     return event.label, event.trains, event.tests, event.value
 
 
-def is_built_of_blocks(runs: Iterable[Sequence[Event]], max_gap: float) -> bool:
-    """Whether most of the runs' rows of conditions come in blocks."""
-    chains = [chain for events in runs for chain in find_chains(events, max_gap)]
+def join_blocks(runs: Sequence[Sequence[Event]], people: Sequence[str], max_gap: float) -> list[Sequence[Event]]:
+    """Each run's trials, with a block that is written as a row for each stimulus as one.
+
+    In an event-related task a repeated label stays two trials, or the labels would shape the regressors. Each person
+    is judged alone, as a participant's job sees no other.
+    """
+    chains, by_person = [find_chains(trials, max_gap) for trials in runs], defaultdict(list)
+    for person, own in zip(people, chains, strict=True):
+        by_person[person].append(own)
+    blocked = {person for person, own in by_person.items() if _is_built_of_blocks(own)}
+    return [
+        list(map(as_block, own)) if person in blocked else trials
+        for person, own, trials in zip(people, chains, runs, strict=True)
+    ]
+
+
+def _is_built_of_blocks(runs: Sequence[Sequence[Sequence[Event]]]) -> bool:
+    """Whether most rows of the runs' chains come in blocks."""
+    if all(len(own) < 2 for own in runs):  # one label throughout stands for conditions that are not known
+        return False
+    chains = [chain for own in runs for chain in own]
     blocked = find_blocked_labels(chains)
     return 2 * sum(len(chain) for chain in chains if chain[0].label in blocked) > sum(map(len, chains))
 

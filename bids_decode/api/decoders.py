@@ -1,6 +1,5 @@
 """scikit-learn estimators of the decoders. A sample is a run, so that splitters keep runs whole."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,10 +15,10 @@ from bids_decode.api.frames import (
     as_list,
     as_scan,
     check_aligned,
-    find_coverage,
     find_space,
     is_file,
     is_image,
+    limit_coverage,
     read_signals,
 )
 from bids_decode.decoders.base import model_class
@@ -30,7 +29,6 @@ from bids_decode.resources import choose_device
 from bids_decode.samples import UNSCORED, Samples
 from bids_decode.settings import Settings
 from bids_decode.signals.chain import Chain
-from bids_decode.signals.coverage import LARGE_LOSS, describe_loss, differ_in_states
 from bids_decode.spaces import boxes
 from bids_decode.spaces.volume import VolumeSpace
 
@@ -83,12 +81,9 @@ class _Decoder(BaseEstimator, ABC):
         self.classes_ = np.array(sorted(pd.Series(np.concatenate(states)).dropna().unique().tolist()))
         if len(self.classes_) < 2:
             raise DataError(f"Two states or more are needed, and y has {self.classes_.tolist()}.")
-        self.chain_, self.reference_ = self._find_chain(runs, settings), check_aligned(runs)
-        if differ_in_states([own[pd.notna(own) & (own != REST)].tolist() for own in states]):
-            covered, share, least = find_coverage(list(map(self._place, runs)), self.chain_.space)
-            self.chain_ = replace(self.chain_, covered=covered)
-            if 1 - share > LARGE_LOSS:
-                warnings.warn(describe_loss(share, least), stacklevel=2)
+        chain, self.reference_ = self._find_chain(runs, settings), check_aligned(runs)
+        conditions = [own[pd.notna(own) & (own != REST)].tolist() for own in states]
+        self.chain_ = limit_coverage(chain, list(map(self._place, runs)), conditions)
         known = pd.Index(self.classes_.tolist(), dtype=object)
         recordings = [
             self._label(self._read(run), known.get_indexer(own), str(unit))

@@ -1,6 +1,7 @@
 """Arrays, images and files as the frames that the pipeline's code reads."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,12 +10,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bids_decode.errors import DataError, UsageError
-from bids_decode.inputs.confounds import no_confounds, read_confounds
+from bids_decode.inputs.confounds import Confounds, no_confounds, read_confounds
 from bids_decode.limits import MIN_FRAMES
 from bids_decode.samples import UNSCORED, Samples
 from bids_decode.settings.study import Cleaning
 from bids_decode.signals.chain import Chain
-from bids_decode.signals.coverage import Coverage, intersect, measure_coverage
+from bids_decode.signals.coverage import (
+    LARGE_LOSS,
+    Coverage,
+    describe_loss,
+    differ_in_states,
+    intersect,
+    measure_coverage,
+)
 from bids_decode.signals.extraction import Source
 from bids_decode.spaces import masks, nifti
 from bids_decode.spaces.alignment import Volume, check_against_mask, check_against_run
@@ -118,6 +126,16 @@ def find_coverage(runs: list[Run], space: Space | None) -> tuple[np.ndarray, flo
     return intersect(measure(number, as_scan(run)) for number, run in enumerate(runs, 1))
 
 
+def limit_coverage(chain: Chain, runs: list[Run], conditions: list[list[Any]]) -> Chain:
+    """If the runs differ in their `conditions`, only what all cover is read, or coverage would give labels away."""
+    if not differ_in_states(conditions):
+        return chain
+    covered, share, least = find_coverage(runs, chain.space)
+    if 1 - share > LARGE_LOSS:
+        warnings.warn(describe_loss(share, least), stacklevel=3)
+    return replace(chain, covered=covered)
+
+
 def open_run(run: Run, space: Space | None) -> tuple[Source, int]:
     """The run's frames and their number."""
     if is_file(run):
@@ -148,6 +166,11 @@ def open_run(run: Run, space: Space | None) -> tuple[Source, int]:
 
 def read_signals(run: Run, chain: Chain, *, tr: float, cleaning: Cleaning | None = None) -> Samples:
     """A run's cleaned signals, with no labels yet."""
+    return read_scan(run, chain, tr=tr, cleaning=cleaning)[0]
+
+
+def read_scan(run: Run, chain: Chain, *, tr: float, cleaning: Cleaning | None) -> tuple[Samples, Confounds]:
+    """A run's cleaned signals, and the confounds that they were cleaned of."""
     scan, cleaning, space = as_scan(run), cleaning or Cleaning(), chain.space
     source, n_frames = open_run(scan.data, space)
     confounds = no_confounds(n_frames)
@@ -170,4 +193,4 @@ def read_signals(run: Run, chain: Chain, *, tr: float, cleaning: Cleaning | None
         check_against_mask(volume, space)
     values = chain.read(source, tr=tr, usable=usable, regressors=regressors).signals
     values = values if chain.grid is None else chain.grid.unmask(values.astype(np.float16))
-    return Samples(values, np.full(n_frames, UNSCORED), usable, tr, unit="", is_raw=chain.raw)
+    return Samples(values, np.full(n_frames, UNSCORED), usable, tr, unit="", is_raw=chain.raw), confounds

@@ -10,14 +10,17 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from bids_decode.api.frames import Run, as_scan, is_file, read_signals
+from bids_decode.api.frames import Run, as_scan, is_file, read_scan
+from bids_decode.api.labels import Events, EventsReader, by_onset
 from bids_decode.api.networks import clean_runs
 from bids_decode.api.stream import Stream
 from bids_decode.errors import DataError, UsageError
 from bids_decode.evaluation.fitting import Fit
+from bids_decode.features.trials import build_trial_run
 from bids_decode.inputs.confounds import MOTION
 from bids_decode.outputs.fingerprints import identify_content
 from bids_decode.outputs.model import match_members, open_model
+from bids_decode.pipeline.preflight import choose_label_map
 from bids_decode.resources import choose_device
 from bids_decode.samples import Samples
 from bids_decode.settings import Settings
@@ -76,19 +79,41 @@ class TrainedModel:
         runs = partial(clean_runs, person, space, tr, self._settings.cleaning, basis.coverage("rest"))
         return fit_person(runs, basis.networks(), adjacency, options, device=self._device)[0].weights
 
-    def predict_proba(self, run: Run, *, tr: float, networks: Any = None) -> pd.DataFrame:
-        """Each frame's probability of each state. A scan that it trained on gets the fold model that did not."""
+    def predict_proba(
+        self, run: Run, *, tr: float, networks: Any = None, events: Events | None = None, start: float = 0.0
+    ) -> pd.DataFrame:
+        """Each frame's probability of each state. A scan that it trained on gets the fold model that did not.
+
+        A trial decoder needs the run's `events`, and gives a row for each trial, indexed by its onset. `start` is the
+        time of the first frame on the events' clock.
+        """
+        if self._settings.decoder.sample == "frame" and (events is not None or start):
+            raise UsageError(
+                "This model decodes frames, and reads no events. Load the desc-trials folder."
+            )
+        if self._settings.decoder.sample == "trial" and events is None:
+            raise UsageError("This model decodes trials, and needs their times. Pass events=, a file or a DataFrame.")
         basis, scan, chain = self._basis, as_scan(run), self._chain(networks)
         if getattr(scan.data, "shape", ())[1:] == (len(basis.names),):  # signals, which need only cleaning
             chain = replace(chain, space=None, weights=None, covered=None if basis.has_maps else chain.covered)
         if isinstance(scan.data, pd.DataFrame) and set(scan.data.columns) == set(basis.names):
             scan = replace(scan, data=scan.data[list(basis.names)])
-        samples = read_signals(scan, chain, tr=tr, cleaning=self._settings.cleaning)
-        return pd.DataFrame(self._fit(self._find_fold(scan.data, samples)).predict(samples), columns=self.states)
+        samples, confounds = read_scan(scan, chain, tr=tr, cleaning=self._settings.cleaning)
+        fit = self._fit(self._find_fold(scan.data, samples))
+        if events is None:
+            return pd.DataFrame(fit.predict(samples), columns=self.states)
+        label_map = choose_label_map(self._settings, self._stored)
+        reader = EventsReader(self._settings.labelling, label_map, task=self._stored.task, needs_labels=False)
+        (timed,) = reader.time_runs([(samples, confounds)], [events], start=start)
+        is_clean = not (chain.causal or basis.is_volumes)
+        trials: Any = build_trial_run(timed, samples.values, self.states, unit="", lag=fit.lag, is_clean=is_clean)
+        return by_onset(fit.predict(trials), timed, self.states)
 
-    def predict(self, run: Run, *, tr: float, networks: Any = None) -> pd.Series:
-        """Each frame's state, or its estimate of the trait."""
-        outputs = self.predict_proba(run, tr=tr, networks=networks)
+    def predict(
+        self, run: Run, *, tr: float, networks: Any = None, events: Events | None = None, start: float = 0.0
+    ) -> pd.Series:
+        """The state of each frame or trial, or each frame's estimate of the trait."""
+        outputs = self.predict_proba(run, tr=tr, networks=networks, events=events, start=start)
         return outputs.idxmax(axis=1) if self._stored.states else outputs.iloc[:, 0]
 
     def stream(self, *, tr: float, networks: Any = None) -> Stream:

@@ -48,7 +48,7 @@ class Results:
         return read_tsv(self.folder / _choose(record["tables"], name, "table"), is_trait=bool(record["target"]))
 
     def predictions(self, task: str) -> pd.DataFrame:
-        """Every frame of every run, with the run's name in the column `run`."""
+        """Every frame or trial of every run, with the run's name in the column `run`."""
         record = _choose(self.metrics, task, "task")
         tables = {
             Path(path).name.rpartition("_desc-")[0]: read_tsv(self.folder / path, is_trait=bool(record["target"]))

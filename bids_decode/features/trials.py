@@ -10,7 +10,7 @@ import numpy as np
 
 from bids_decode.decoders.trials.design import Response, TrialRun, expect_delay, find_scorable
 from bids_decode.events import Event
-from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.inputs.inspection import TimedRun
 from bids_decode.samples import UNSCORED, Frames
 from bids_decode.signals.activation import sample_response
 from bids_decode.signals.cleaning import clean, list_drifts
@@ -25,7 +25,7 @@ def canonical_response() -> Response:
 
 
 def build_trial_run(
-    run: CheckedRun, values: Frames, conditions: Sequence[str], *, unit: str, lag: float, is_clean: bool = True
+    run: TimedRun, values: Frames, conditions: Sequence[str], *, unit: str, lag: float, is_clean: bool = True
 ) -> TrialRun:
     """A trial is unscored if it is none of the `conditions`, or if too little of its response was measured."""
     codes: dict[str | None, int] = {condition: index for index, condition in enumerate(conditions)}
@@ -49,7 +49,7 @@ def _list_times(events: Sequence[Event], start: float) -> np.ndarray:
     return np.array([(event.onset - start, event.duration) for event in events]).reshape(-1, 2)
 
 
-def _group_nuisance(run: CheckedRun) -> list[list[Event]]:
+def _group_nuisance(run: TimedRun) -> list[list[Event]]:
     by_label, seconds = defaultdict(list), len(run.usable) * run.timing.tr
     for row in run.nuisance:
         by_label[row.label].append(Event(row.onset, min(row.duration, seconds), row.label))
@@ -63,7 +63,7 @@ class _Cleaned:
     """Signals that were prepared for a frame decoder, causally or as volumes, as cleaned columns."""
 
     source: Frames
-    run: CheckedRun
+    run: TimedRun
 
     @property
     def shape(self) -> tuple[int, ...]:

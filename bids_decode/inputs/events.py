@@ -51,10 +51,14 @@ def read_label_map(path: Path | None) -> LabelMap:
 def read_events(paths: Sequence[Path], labelling: Labelling) -> list[Event]:
     """The rows as written: NaN for a missing time, and None for a missing label."""
     table = _read_hcp(paths) if paths[0].suffix == ".txt" else read_table(paths[0], required=["onset", "duration"])
+    return list_events(table, labelling)
+
+
+def list_events(table: Table, labelling: Labelling) -> list[Event]:
     if not table.rows:
         return []
     if len(table.rows) > MAX_EVENTS:
-        raise DataError(f"{paths[0]} has {len(table.rows):,} rows, above the limit of {MAX_EVENTS:,}.")
+        raise DataError(f"{table.path} has {len(table.rows):,} rows, above the limit of {MAX_EVENTS:,}.")
     if labelling.rated:
         return _read_rated(table, labelling, labelling.rated)
     return _read_rows(table, labelling)
@@ -77,7 +81,10 @@ def _read_rows(table: Table, labelling: Labelling) -> list[Event]:
     if absent := [column for column in labelling.columns if not table.has(column)]:
         raise explain_absent_labels(table, absent[0], suggest=not labelling.label_column)
     labels = ["+".join(filter(None, cells)) or None for cells in zip(*map(table.text, labelling.columns), strict=True)]
-    trains, tests = select_rows(table, labelling.select), select_rows(table, labelling.test_select or labelling.select)
+    trains = tests = select_rows(table, labelling.select)
+    if labelling.test_select not in ((), labelling.select):
+        tests = select_rows(table, labelling.test_select)
+        trains = [is_selected and not is_tested for is_selected, is_tested in zip(trains, tests, strict=True)]
     columns = table.numbers("onset").tolist(), table.numbers("duration").tolist(), labels, trains, tests
     return [Event(*row) for row in zip(*columns, strict=True)]
 

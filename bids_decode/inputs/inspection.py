@@ -27,24 +27,32 @@ LEAST_USABLE_SHARE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckedRun:
-    """A run whose small files have been read. Arrays have one entry for each acquired frame.
+class TimedRun:
+    """What the trial decoder needs beside the signals. Arrays have one entry for each acquired frame.
+
+    trials, nuisance : the events that it tells apart, and those that it only models
+    """
+
+    timing: Timing
+    confounds: Confounds
+    usable: np.ndarray
+    trials: Sequence[Event] = ()
+    nuisance: Sequence[Event] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedRun(TimedRun):
+    """A run whose small files have been read.
 
     rows : the events as written; `events` are those after mapping and joining, None where there are none
-    trials, nuisance : the events that the trial decoder tells apart, and those that it only models
     left_out : why the run cannot be used, if so
     """
 
     run: Run
     header: Header
-    timing: Timing
     denoise: str
-    confounds: Confounds
-    usable: np.ndarray
     rows: Sequence[Event] = ()
     events: Sequence[Event] | None = None
-    trials: Sequence[Event] = ()
-    nuisance: Sequence[Event] = ()
     notes: list[str] = field(default_factory=list)
     left_out: str | None = None
 

@@ -113,6 +113,8 @@ def check_study(
     if not tasks and not problems.errors:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(left_out.items())[:20])
         problems.errors.append((DataError if is_whole else NothingMatchedError)(f"No run is left to decode:{reasons}"))
+    if tasks and is_whole and settings.labelling.test_select:
+        problems.errors += _check_selections([run for own in tasks.values() for run in own])
     network_runs = {label: own for label, own in network_runs.items() if label in tasks}
     problems.errors += _compare_parcels([run for own in tasks.values() for run in own])
     for label, own in tasks.items():
@@ -128,6 +130,19 @@ def _lacks_events(checked: CheckedRun) -> str | None:
     if checked.rows and not any(row.trains or row.tests for row in checked.rows):
         return f"no row of {checked.run.events[0].name} matches --select"
     return f"{checked.run.events[0].name} has no labelled event" if checked.run.events else "it has no events file"
+
+
+def _check_selections(runs: list[CheckedRun]) -> list[UserError]:
+    trials = [trial for run in runs for trial in run.trials]
+    n_trained, n_tested = sum(trial.trains for trial in trials), sum(trial.tests for trial in trials)
+    if n_trained and n_tested:
+        return []
+    return [
+        NothingMatchedError(
+            f"--select and --test-select leave {n_trained} trial(s) to train on and {n_tested} to test on. "
+            "Rows that are tested are never trained on."
+        )
+    ]
 
 
 def _explain_no_events(index: Index, chosen: Chosen) -> MissingInputError:

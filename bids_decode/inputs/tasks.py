@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bids_decode.errors import DataError
-from bids_decode.events import NO_EVENT, REST, as_block, find_chains, is_built_of_blocks
+from bids_decode.events import NO_EVENT, REST, join_blocks
 from bids_decode.inputs.conditions import UNKNOWN_BACKGROUND
 from bids_decode.inputs.events import LabelMap, check_spellings
 from bids_decode.inputs.inspection import CheckedRun
@@ -62,17 +62,8 @@ def _find_fault(name: str, task: TaskEvents, settings: Settings, label_map: Labe
 
 
 def _join_blocks(runs: list[CheckedRun], settings: Settings) -> list[CheckedRun]:
-    """A block that is written as a row for each stimulus is one trial.
-
-    In an event-related task a repeated label stays two trials, or the labels would shape the regressors. Each person
-    is judged alone, as a participant's job sees no other.
-    """
-    gap, people = settings.labelling.join_gap, {run.participant for run in runs}
-    blocked = {label for label in people if is_built_of_blocks([r.trials for r in runs if r.participant == label], gap)}
-    return [
-        replace(run, trials=list(map(as_block, find_chains(run.trials, gap)))) if run.participant in blocked else run
-        for run in runs
-    ]
+    joined = join_blocks([run.trials for run in runs], [run.participant for run in runs], settings.labelling.join_gap)
+    return [replace(run, trials=trials) for run, trials in zip(runs, joined, strict=True)]
 
 
 def _drop_leftover_rest(runs: list[CheckedRun], settings: Settings) -> list[CheckedRun]:

@@ -63,7 +63,7 @@ def check_everything(bids_dir: Path, output: Store, level: str, settings: Settin
     store = Workspace(**vars(output), datasets=datasets, variant=variant)
 
     participants = choose_participants(index, settings.selection.participant_label)
-    label_map, preference = _choose_label_map(settings, applied), prefer(settings, source)
+    label_map, preference = choose_label_map(settings, applied), prefer(settings, source)
     study = check_study(index, participants, settings, label_map=label_map, preference=preference, problems=problems)
     if source and brings_basis(settings):  # alone, as the other faults may only follow from this one
         check_fits(source.basis, study, what=f"The model in {source.folder}")
@@ -153,7 +153,7 @@ def _shapes_shared_files(settings: Settings, level: str) -> bool:
     return bool(changed - set(DECODERS_OWN_OPTIONS) or settings.attention.voxel_size)
 
 
-def _choose_label_map(settings: Settings, applied: StoredModel | None) -> LabelMap:
+def choose_label_map(settings: Settings, applied: StoredModel | None) -> LabelMap:
     given = read_label_map(settings.labelling.label_map)
     if applied is None:
         return given
