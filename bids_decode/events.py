@@ -3,9 +3,10 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import attrgetter
 
 import numpy as np
 
@@ -40,6 +41,10 @@ class Event:
     @property
     def is_condition(self) -> bool:
         return self.label not in (None, REST)
+
+    @property
+    def is_selected(self) -> bool:
+        return self.trains or self.tests
 
 
 def order_states(states: Iterable[str]) -> list[str]:
@@ -76,13 +81,17 @@ def _in_order(events: Iterable[Event]) -> list[Event]:
     return sorted(events, key=lambda event: (event.onset, -event.duration, event.is_condition))
 
 
-def find_chains(events: Iterable[Event], max_gap: float) -> list[list[Event]]:
-    """Stretches of events of one label that are at most `max_gap` apart, with no other event in between."""
+def _kind(event: Event) -> tuple[str | None, bool, bool]:
+    return event.label, event.trains, event.tests
+
+
+def find_chains(events: Iterable[Event], max_gap: float, kind: Callable[[Event], object] = _kind) -> list[list[Event]]:
+    """Stretches of events of one `kind` that are at most `max_gap` apart, with no other event in between."""
     chains: list[list[Event]] = []
     busy_until = -math.inf
     for event in _in_order(events):
         last = chains[-1][-1] if chains else None
-        is_next = last and event.label is not None and _kind(event) == _kind(last)
+        is_next = last and event.label is not None and kind(event) == kind(last)
         if last and is_next and event.onset - last.end <= max_gap + TOLERANCE and busy_until <= last.end + TOLERANCE:
             chains[-1].append(event)
         else:
@@ -91,24 +100,28 @@ def find_chains(events: Iterable[Event], max_gap: float) -> list[list[Event]]:
     return chains
 
 
-def _kind(event: Event) -> tuple[object, ...]:
-    return event.label, event.trains, event.tests, event.value
-
-
-def join_blocks(runs: Sequence[Sequence[Event]], people: Sequence[str], max_gap: float) -> list[Sequence[Event]]:
-    """Each run's trials, with a block that is written as a row for each stimulus as one.
+def join_blocks(runs: Sequence[Sequence[Event]], people: Sequence[str], max_gap: float) -> list[list[Event]]:
+    """The trials in each run's rows of conditions. A block that is written as a row for each stimulus is one.
 
     In an event-related task a repeated label stays two trials, or the labels would shape the regressors. Each person
-    is judged alone, as a participant's job sees no other.
+    is judged alone, as a participant's job sees no other. Rows that are not selected only hold their block together.
     """
-    chains, by_person = [find_chains(trials, max_gap) for trials in runs], defaultdict(list)
+    chains, by_person = [_chain_selected(rows, max_gap) for rows in runs], defaultdict(list)
     for person, own in zip(people, chains, strict=True):
         by_person[person].append(own)
     blocked = {person for person, own in by_person.items() if _is_built_of_blocks(own)}
     return [
-        list(map(as_block, own)) if person in blocked else trials
-        for person, own, trials in zip(people, chains, runs, strict=True)
+        [as_block(list(part)) for chain in own for _, part in groupby(chain, _kind)]
+        if person in blocked
+        else [row for row in rows if row.is_selected]
+        for person, own, rows in zip(people, chains, runs, strict=True)
     ]
+
+
+def _chain_selected(rows: Sequence[Event], max_gap: float) -> list[list[Event]]:
+    labels = {row.label for row in rows if row.is_selected}
+    chains = find_chains((row for row in rows if row.label in labels), max_gap, kind=attrgetter("label"))
+    return [kept for chain in chains if (kept := [row for row in chain if row.is_selected])]
 
 
 def _is_built_of_blocks(runs: Sequence[Sequence[Sequence[Event]]]) -> bool:

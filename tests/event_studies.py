@@ -12,7 +12,7 @@ TRIALS = ("--decoder", "trials", "--folds", "2", "--permutations", "99")
 
 
 def draw_events(rng, labels=ANIMALS * 12):
-    onsets = 6 + np.cumsum(rng.uniform(2.5, 5, len(labels))).round(2)
+    onsets = np.round(6 + np.cumsum(rng.uniform(2.5, 5, len(labels))), 2)
     events = pd.DataFrame({"onset": onsets, "duration": 1.0, "trial_type": rng.permutation(labels)})
     return events.assign(side=rng.choice(["left", "right"], len(labels)), correct=rng.integers(2, size=len(labels)))
 

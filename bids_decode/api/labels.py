@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from bids_decode.errors import DataError, UsageError
-from bids_decode.events import REST, join_blocks, label_frames
+from bids_decode.events import REST, label_frames
 from bids_decode.inputs.conditions import Timeline, interpret_events
 from bids_decode.inputs.confounds import Confounds
 from bids_decode.inputs.events import LabelMap, check_spellings, check_timing, list_events
-from bids_decode.inputs.inspection import TimedRun
+from bids_decode.inputs.inspection import TimedRun, with_blocks
 from bids_decode.inputs.timing import Timing
 from bids_decode.samples import Samples
 from bids_decode.settings import Settings
@@ -36,7 +36,7 @@ class EventsReader:
 
     def read(self, tables: Sequence[Table], seconds: Sequence[float]) -> list[Timeline]:
         """`seconds` has the time at which each run ends."""
-        timelines, sources = [], {}
+        timelines, sources = [], dict[str, Path]()
         for table, end in zip(tables, seconds, strict=True):
             rows = list_events(self._fill_labels(table), self.labelling)
             check_timing(rows, table.path, seconds=end)
@@ -60,18 +60,20 @@ class EventsReader:
             raise DataError(f"There are {len(scans)} run(s), and the events of {len(events)}.")
         tables, runs = list(map(open_events, events)), []
         timelines = self.read(tables, [start + len(samples.usable) * samples.tr for samples, _ in scans])
-        people = people or list(map(str, range(len(scans))))
-        joined = join_blocks([own.trials for own in timelines], people, self.labelling.join_gap)
-        for (samples, confounds), table, timeline, blocks in zip(scans, tables, timelines, joined, strict=True):
-            trials = blocks if self._has_labels(table) else timeline.trials
+        for (samples, confounds), found in zip(scans, timelines, strict=True):
             stored = np.ones(len(samples.usable), bool)
-            timing = Timing(samples.tr, start, stored, ~stored, None)
+            timing = Timing(samples.tr, start, stored, censored=~stored)
             runs.append(
                 TimedRun(
-                    timing=timing, confounds=confounds, usable=samples.usable, trials=trials, nuisance=timeline.nuisance
+                    timing=timing,
+                    confounds=confounds,
+                    usable=samples.usable,
+                    trials=found.trials,
+                    nuisance=found.nuisance,
                 )
             )
-        return runs
+        joined = with_blocks(runs, people or list(map(str, range(len(runs)))), self.labelling.join_gap)
+        return [own if self._has_labels(table) else run for own, run, table in zip(joined, runs, tables, strict=True)]
 
     def _has_labels(self, table: Table) -> bool:
         return self.needs_labels or any(map(table.has, self.labelling.columns))

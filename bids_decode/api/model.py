@@ -88,9 +88,7 @@ class TrainedModel:
         time of the first frame on the events' clock.
         """
         if self._settings.decoder.sample == "frame" and (events is not None or start):
-            raise UsageError(
-                "This model decodes frames, and reads no events. Load the desc-trials folder."
-            )
+            raise UsageError("This model decodes frames, and reads no events. Load the desc-trials folder.")
         if self._settings.decoder.sample == "trial" and events is None:
             raise UsageError("This model decodes trials, and needs their times. Pass events=, a file or a DataFrame.")
         basis, scan, chain = self._basis, as_scan(run), self._chain(networks)

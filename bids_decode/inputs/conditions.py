@@ -52,7 +52,7 @@ def interpret_events(rows: Sequence[Event], *, task: str, label_map: LabelMap, j
         nuisance += [event for event in events if event.label == marker]
         events = [event for event in events if event.label != marker]
     events = _join_labels(events, task, label_map, counts)
-    unselected = {event for event in events if event.is_condition and not (event.trains or event.tests)}
+    unselected = {event for event in events if event.is_condition and not event.is_selected}
     counts["are not selected"] = len(unselected)
     nuisance += [event for event in events if event in unselected]
     events = [replace(event, label=None) if event in unselected else event for event in events]
@@ -151,7 +151,7 @@ def _join_labels(events: list[Event], task: str, label_map: LabelMap, counts: Co
     joined = [event for event in events if not event.is_condition]
     for rows in trials:
         # Where --select picks one of a trial's rows, that row names it.
-        labels = sorted({str(row.label) for row in [row for row in rows if row.trains or row.tests] or rows})
+        labels = sorted({str(row.label) for row in [row for row in rows if row.is_selected] or rows})
         name = "+".join(labels)
         counts["are listed under several labels, which are joined with +"] += len(labels) > 1
         label = label_map.get(qualify(name, task, label_map), name) if labels[1:] else name

@@ -50,8 +50,11 @@ def read_label_map(path: Path | None) -> LabelMap:
 
 def read_events(paths: Sequence[Path], labelling: Labelling) -> list[Event]:
     """The rows as written: NaN for a missing time, and None for a missing label."""
-    table = _read_hcp(paths) if paths[0].suffix == ".txt" else read_table(paths[0], required=["onset", "duration"])
-    return list_events(table, labelling)
+    return list_events(read_events_table(paths), labelling)
+
+
+def read_events_table(paths: Sequence[Path]) -> Table:
+    return _read_hcp(paths) if paths[0].suffix == ".txt" else read_table(paths[0], required=["onset", "duration"])
 
 
 def list_events(table: Table, labelling: Labelling) -> list[Event]:
@@ -80,13 +83,19 @@ def _read_rated(table: Table, labelling: Labelling, column: str) -> list[Event]:
 def _read_rows(table: Table, labelling: Labelling) -> list[Event]:
     if absent := [column for column in labelling.columns if not table.has(column)]:
         raise explain_absent_labels(table, absent[0], suggest=not labelling.label_column)
-    labels = ["+".join(filter(None, cells)) or None for cells in zip(*map(table.text, labelling.columns), strict=True)]
+    labels = list(map(_join_cells, zip(*map(table.text, labelling.columns), strict=True)))
     trains = tests = select_rows(table, labelling.select)
     if labelling.test_select not in ((), labelling.select):
         tests = select_rows(table, labelling.test_select)
         trains = [is_selected and not is_tested for is_selected, is_tested in zip(trains, tests, strict=True)]
     columns = table.numbers("onset").tolist(), table.numbers("duration").tolist(), labels, trains, tests
     return [Event(*row) for row in zip(*columns, strict=True)]
+
+
+def _join_cells(cells: Sequence[str | None]) -> str | None:
+    """A gap before the last value is kept, or the same value in two columns would make one label."""
+    n_kept = max((place for place, cell in enumerate(cells, 1) if cell), default=0)
+    return "+".join(cell or "n/a" for cell in cells[:n_kept]) or None
 
 
 def _read_hcp(paths: Sequence[Path]) -> Table:
@@ -122,10 +131,7 @@ def check_spellings(sources: dict[str, Path], label_map: LabelMap) -> Iterable[D
     """An error for each set of labels that look like one, given a file that holds each label."""
     alike = defaultdict(list)
     for label in sources:
-        # A hyphen next to a digit may be a sign.
-        text = re.sub(r"^(['\"])(.+)\1$", r"\2", label)
-        spelling = float(text) if NUMBER.fullmatch(text) else simplify(re.sub(r"-(?=\d)", "~", text).removesuffix("."))
-        alike[spelling].append(label)
+        alike[tuple(map(_normalise, [label] if NUMBER.fullmatch(label) else label.split("+")))].append(label)
     for labels in alike.values():
         if len(labels) > 1 and not set(labels) <= set(label_map.values()):
             listed = " and ".join(f"{label!r} ({sources[label]})" for label in labels)
@@ -137,3 +143,9 @@ def check_spellings(sources: dict[str, Path], label_map: LabelMap) -> Iterable[D
     for key in label_map.keys() - label_map.values():
         if (missed := by_spelling.get(simplify(key))) and missed not in label_map.values():
             yield DataError(f"--label-map has {key!r}, but {sources[missed]} spells it {missed!r}. Add that spelling.")
+
+
+def _normalise(label: str) -> str | float:
+    text = re.sub(r"^(['\"])(.+)\1$", r"\2", label)
+    # A hyphen next to a digit may be a sign.
+    return float(text) if NUMBER.fullmatch(text) else simplify(re.sub(r"-(?=\d)", "~", text).removesuffix("."))

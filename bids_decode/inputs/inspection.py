@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from bids_decode.errors import DataError
-from bids_decode.events import REST, Event, assign_frames, label_frames
+from bids_decode.events import REST, Event, assign_frames, join_blocks, label_frames
 from bids_decode.files import check_file
 from bids_decode.inputs.conditions import interpret_events
 from bids_decode.inputs.confounds import Confounds, no_confounds, read_confounds
@@ -38,6 +38,15 @@ class TimedRun:
     usable: np.ndarray
     trials: Sequence[Event] = ()
     nuisance: Sequence[Event] = ()
+
+
+Timed = TypeVar("Timed", bound=TimedRun)
+
+
+def with_blocks(runs: Sequence[Timed], people: Sequence[str], max_gap: float) -> list[Timed]:
+    """The runs, with the rows of each block as one trial."""
+    rows = [[*run.trials, *(row for row in run.nuisance if not row.is_selected)] for run in runs]
+    return [replace(run, trials=own) for run, own in zip(runs, join_blocks(rows, people, max_gap), strict=True)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """The chosen runs of a study, checked."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,8 @@ import numpy as np
 from tqdm import tqdm
 
 from bids_decode.errors import DataError, MissingInputError, NothingMatchedError, UserError
-from bids_decode.inputs.events import LabelMap
+from bids_decode.inputs.columns import check_rules
+from bids_decode.inputs.events import LabelMap, read_events_table
 from bids_decode.inputs.flavours import UNALIGNED, Preference, space_name
 from bids_decode.inputs.inspection import CheckedRun, inspect_run
 from bids_decode.inputs.pairing import Index
@@ -17,6 +19,7 @@ from bids_decode.inputs.problems import Problems
 from bids_decode.inputs.selection import Chosen, choose_runs
 from bids_decode.inputs.tasks import TaskEvents, check_tasks
 from bids_decode.settings import Settings
+from bids_decode.settings.study import Labelling
 from bids_decode.spaces.formats import format_of
 from bids_decode.spaces.parcels import ParcelSpace
 
@@ -84,6 +87,8 @@ def check_study(
         and not any(run.events for run in chosen.runs if not run.is_rest)
     ):
         problems.errors.append(_explain_no_events(index, chosen))
+    if len(participants) == len(index.participants):
+        problems.errors += _check_patterns(chosen, settings.labelling)
     left_out, kept, by_task = dict(chosen.left_out), list[CheckedRun](), defaultdict[str, TaskEvents](TaskEvents)
     for run in tqdm(chosen.runs, desc="Checking runs", delay=2, leave=False, disable=None):
         if run.is_rest and not (with_networks or is_rest_only):
@@ -113,7 +118,7 @@ def check_study(
     if not tasks and not problems.errors:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(left_out.items())[:20])
         problems.errors.append((DataError if is_whole else NothingMatchedError)(f"No run is left to decode:{reasons}"))
-    if tasks and is_whole and settings.labelling.test_select:
+    if is_whole and settings.labelling.test_select and not problems.errors:
         problems.errors += _check_selections([run for own in tasks.values() for run in own])
     network_runs = {label: own for label, own in network_runs.items() if label in tasks}
     problems.errors += _compare_parcels([run for own in tasks.values() for run in own])
@@ -127,9 +132,20 @@ def check_study(
 def _lacks_events(checked: CheckedRun) -> str | None:
     if checked.run.is_rest or checked.events is not None:
         return None
-    if checked.rows and not any(row.trains or row.tests for row in checked.rows):
+    if checked.rows and not any(row.is_selected for row in checked.rows):
         return f"no row of {checked.run.events[0].name} matches --select"
     return f"{checked.run.events[0].name} has no labelled event" if checked.run.events else "it has no events file"
+
+
+def _check_patterns(chosen: Chosen, labelling: Labelling) -> list[UserError]:
+    if not (labelling.select or labelling.test_select):
+        return []
+    errors: list[UserError] = []
+    with contextlib.suppress(UserError):  # a file that cannot be read is reported with its run
+        tables = list(map(read_events_table, dict.fromkeys(run.events for run in chosen.runs if run.events)))
+        errors += check_rules(tables, "--select", labelling.select)
+        errors += check_rules(tables, "--test-select", labelling.test_select)
+    return errors
 
 
 def _check_selections(runs: list[CheckedRun]) -> list[UserError]:

@@ -1,14 +1,16 @@
 """What only all of a task's events together can show. A task that cannot be used blocks no other."""
 
+import shlex
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bids_decode.errors import DataError
-from bids_decode.events import NO_EVENT, REST, join_blocks
+from bids_decode.events import NO_EVENT, REST
+from bids_decode.inputs.columns import NoLabelsError, suggest_column
 from bids_decode.inputs.conditions import UNKNOWN_BACKGROUND
 from bids_decode.inputs.events import LabelMap, check_spellings
-from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.inputs.inspection import CheckedRun, with_blocks
 from bids_decode.inputs.problems import Problems
 from bids_decode.limits import MAX_CONDITIONS
 from bids_decode.settings import Settings
@@ -38,10 +40,18 @@ def check_tasks(
         problems.errors += task.problems.errors
     if settings.selection.task or not any(task.runs for task in usable):
         problems.errors += faults.values()
+        if unlabelled := [e for task in tasks.values() for e in task.problems.errors if isinstance(e, NoLabelsError)]:
+            for fault in (fault for fault in faults.values() if fault.remedy):
+                fault.remedy = ("--label-column", suggest_column(unlabelled))
     runs = {
         run.name: run for task in usable for run in _drop_leftover_rest(_join_blocks(task.runs, settings), settings)
     }
-    return runs, {f"task-{name}": str(fault).removesuffix(".") for name, fault in faults.items()}
+    return runs, {f"task-{name}": _explain_left_out(name, fault) for name, fault in faults.items()}
+
+
+def _explain_left_out(task: str, fault: DataError) -> str:
+    call = shlex.join(["--task", task, *fault.remedy])
+    return str(fault).removesuffix(".") + (f"\nTo decode it, call again with {call}" if fault.remedy else "")
 
 
 def _find_fault(name: str, task: TaskEvents, settings: Settings, label_map: LabelMap) -> DataError | None:
@@ -62,8 +72,7 @@ def _find_fault(name: str, task: TaskEvents, settings: Settings, label_map: Labe
 
 
 def _join_blocks(runs: list[CheckedRun], settings: Settings) -> list[CheckedRun]:
-    joined = join_blocks([run.trials for run in runs], [run.participant for run in runs], settings.labelling.join_gap)
-    return [replace(run, trials=trials) for run, trials in zip(runs, joined, strict=True)]
+    return with_blocks(runs, [run.participant for run in runs], settings.labelling.join_gap)
 
 
 def _drop_leftover_rest(runs: list[CheckedRun], settings: Settings) -> list[CheckedRun]:

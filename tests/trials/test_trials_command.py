@@ -156,7 +156,7 @@ def test_trials_start_afresh_beside_a_fine_tuned_decoder(study, out, tmp_path):
 def test_trials_run_beside_the_attention_decoder(small_study, tmp_path):
     brief = ("--max-epochs", "1", "--folds", "2", "--participant-label", "01", "02", "--no-explanation")
     out = compute(small_study, tmp_path / "out", "--decoder", "attention4d", *brief, "--permutations", "99")
-    assert read_trials(out)["balanced_accuracy"] > 0.5
+    assert read_trials(out)["auc"] > 0.6
     again = compute(small_study, tmp_path / "again", "--model", out / "models/task-demo_desc-trials", *brief[4:])
     pd.testing.assert_frame_equal(read_predictions(again, trials=True), read_predictions(out, trials=True))
 
@@ -182,9 +182,7 @@ def test_runs_that_are_tested_never_train(study, tmp_path):
 def test_a_variant_keeps_the_first_results(study, out, tmp_path):
     both = compute(study, copy(out, tmp_path / "out"), *LINEAR, "--variant", "side", "--label-column", "side")
     assert read_metrics(both, "*desc-trials") == read_trials(out)
-    assert read_metrics(both, "*side*trials" if list(both.glob("group/*side*trials*")) else "*trials*side*")[
-        "states"
-    ] == ["left", "right"]
+    assert read_metrics(both, "*trialsSide")["states"] == ["left", "right"]
     assert all((both / path.relative_to(out)).read_bytes() == path.read_bytes() for path in out.rglob("*statmap*"))
 
 

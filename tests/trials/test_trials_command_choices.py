@@ -43,18 +43,18 @@ def test_rows_that_are_tested_never_train(study, tmp_path, select):
 def test_a_pattern_that_does_not_carry_over_is_not_found(tmp_path):
     study = write_study(tmp_path / "study", plant=lambda events: events["trial_type"].where(events["side"] == "left"))
     out = compute(study, tmp_path / "out", *TRIALS, "--select", "side=left", "--test-select", "side=right")
-    assert read_metrics(out, "*trials")["permutation_p"] > 0.05
+    assert read_metrics(out, "*trials")["balanced_accuracy"] == pytest.approx(0.25, abs=0.1)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (["--select", "corect=1"], "it has onset, duration, trial_type, side, correct"),
-        (["--select", "side=Left"], "side has left"),
-        (["--select", "correct=1", "side=up"], "side has left"),
-        (["--select", "trial_type=ant,bea"], "trial_type has ant"),
+        (["--select", "side=Left"], "The column has "),
+        (["--select", "correct=1", "side=up"], "The column has "),
+        (["--select", "trial_type=ant,bea"], "no row has trial_type=bea"),
         (["--select", "correct>0"], "COLUMN=PATTERN"),
-        (["--test-select", "side=up"], "side has left"),
+        (["--test-select", "side=up"], "The column has "),
         (["--select", "correct=1", "--test-select", "side=*"], "never trained on"),
         (["--label-column", "side", "animal"], "no column 'animal'"),
         (["--exclude", "sub-3"], "sub-3, and no preprocessed run"),
@@ -79,6 +79,12 @@ def test_several_columns_make_one_label_which_a_model_remembers(study, tmp_path)
     assert read_metrics(again, "*trials")["recall"] == metrics["recall"]
 
 
+def test_a_number_that_is_written_in_two_ways_makes_no_second_label(study, tmp_path, capsys):
+    path = next(copy(study, tmp_path / "study").rglob("*events.tsv"))
+    write_table(path, read_tsv(path).astype({"correct": float}))
+    assert "'left+1.0'" in dry_run(capsys, tmp_path / "study", "--label-column", "side", "correct", code=65)[1]
+
+
 def test_without_trial_type_the_message_gives_a_command_that_works(tmp_path, capsys):
     def draw(rng):
         return draw_events(rng).rename(columns={"trial_type": "animal class"}).assign(rt=rng.uniform(size=48))
@@ -90,6 +96,17 @@ def test_without_trial_type_the_message_gives_a_command_that_works(tmp_path, cap
     assert "--label-column rt" not in said
     assert main(shlex.split(said.splitlines()[-1])[1:]) == 0
     assert "trials decoder, for ant, bee, cat, dog" in capsys.readouterr().err
+
+
+def test_the_suggested_column_serves_every_task_or_names_its_own(tmp_path, capsys):
+    both = write_study(tmp_path / "study", runs=["task-x", "task-y"])
+    for path in both.rglob("*task-x_events.tsv"):
+        events = read_tsv(path).rename(columns={"trial_type": "category"})
+        write_table(path, events.assign(category_group=events["side"]))
+    assert "call again with --task x --label-column category_group" in dry_run(capsys, both)[1]
+    for path in both.rglob("*task-y_events.tsv"):
+        write_table(path, read_tsv(path).rename(columns={"trial_type": "category"}))
+    assert dry_run(capsys, both, code=65)[1].endswith("--label-column category\n")
 
 
 def list_left_out(capsys, study, *options):
@@ -126,7 +143,9 @@ def test_people_and_runs_are_excluded_by_a_file(study, tmp_path, capsys, content
     assert list_left_out(capsys, study, "--exclude", path) == ["sub-02_run-1", "sub-02_run-2", "sub-03_run-2"]
 
 
-@pytest.mark.parametrize("content", ["sub-03\t02\n", "participant_id\texclude\nsub-02\tyes\nsub-03\tno\n"])
+@pytest.mark.parametrize(
+    "content", ["sub-03\t02\n", "subject,run\n03,1\n,2\n", "participant_id\texclude\nsub-02\tyes\nsub-03\tno\n"]
+)
 def test_a_file_that_can_be_read_in_two_ways_is_refused(study, tmp_path, content):
     assert main(
         [str(study), str(tmp_path / "out"), "group", "--dry-run", "--exclude", str(write(tmp_path / "a.tsv", content))]
@@ -136,7 +155,7 @@ def test_a_file_that_can_be_read_in_two_ways_is_refused(study, tmp_path, content
 def test_every_job_of_an_array_takes_the_same_exclusions(study, tmp_path):
     options = ("--exclude", "sub-02", "sub-03_run-2", *TRIALS)
     for label in ("01", "02", "03", "04"):
-        compute(study, tmp_path, "--participant-label", label, *options, level="participant")
+        compute(study, tmp_path, "--participant-label", label, *options, level="participant", code=18 * (label == "02"))
     assert len(list(tmp_path.rglob("*desc-trials_statmap.tsv"))) == 5
     assert read_metrics(compute(study, tmp_path, *options), "*trials")["n_runs"] == 5
 
