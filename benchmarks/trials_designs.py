@@ -1,7 +1,8 @@
 """Whole calls on the real schedules of OpenNeuro studies, with responses planted in real noise.
 
 Each study gets one call with no option. A task that this leaves out is called for by name, with the option that the
-message gives. `trials_data.plant` describes the responses, whose shape the decoder does not assume.
+message gives. Every call follows a dry run with no other option. `trials_data.plant` describes the responses, whose
+shape the decoder does not assume.
 """
 
 import contextlib
@@ -21,6 +22,7 @@ from benchmarks.harness import make_parser, timed
 from benchmarks.trials_data import HCP_TR, find_data, plant, read_noise
 from bids_decode.errors import UserError
 from bids_decode.report.cautions import tells_apart
+from bids_decode.settings.declare import spell
 
 EFFECT = 0.5  # SDs of the noise
 N_PARCELS = 25
@@ -87,42 +89,42 @@ def write_run(derived, run, values):
     path.with_suffix(".json").write_text(json.dumps({"RepetitionTime": run.RepetitionTime, "StartTime": run.StartTime}))
 
 
-def call(root, out, **options):
-    """(the trial decoder's metrics by task, the column that the message gave, the last message)."""
+def call(root, out, choices, options):
+    """(the results or None, the choices with the one that a message gave, the last message)."""
     try:
         with contextlib.redirect_stdout(io.StringIO()):
-            bids_decode.run(
-                root, out, dry_run=True, **{name: options[name] for name in options.keys() & {"task", "label_column"}}
-            )
-        return bids_decode.run(root, out, nprocs=1, **options).trials.metrics, options.get("label_column"), ""
+            bids_decode.run(root, out, dry_run=True, **choices)
+        return bids_decode.run(root, out, nprocs=1, **choices, **options), choices, ""
     except UserError as error:
-        if error.remedy and "label_column" not in options:
-            return call(root, out, **options, label_column=error.remedy[1])
-        return {}, options.get("label_column"), " ".join(str(error).replace(f"{root}/", "").split())
+        if error.remedy:
+            return call(root, out, choices | {"label_column": error.remedy[1]}, options)
+        return None, choices, " ".join(str(error).replace(f"{root}/", "").split())
 
 
-def describe(metrics):
-    return (
-        f"{'told apart' if tells_apart(metrics) else 'NOT told apart'}: {len(metrics['states'])} conditions, "
-        f"{metrics['n_trials']} trials, {metrics['balanced_accuracy']:.2f} (chance {metrics['balanced_chance']:.2f}), "
-        f"p {metrics['permutation_p'] or np.nan:.3f}, rivals {', '.join(metrics['rivals']) or 'none'}"
-    )
+def describe(results, task):
+    said, metrics = [], results.metrics[task]
+    if trials := results.trials.metrics.get(task):
+        said.append(
+            f"{'told apart' if tells_apart(trials) else 'NOT told apart'}: {len(trials['states'])} conditions, "
+            f"{trials['n_trials']} trials, {trials['balanced_accuracy']:.2f} (chance {trials['balanced_chance']:.2f}), "
+            f"p {trials['permutation_p'] or np.nan:.3f}, rivals {', '.join(trials['rivals']) or 'none'}"
+        )
+    if metrics["sample"] == "frame":
+        said.append(f"frames {metrics['accuracy']:.2f} (chance {metrics['chance']:.2f})")
+    return "; ".join(said)
 
 
 def try_design(design, folder, options):
     tasks = write_study(design, root := folder / design)
-    (found, column, _), seconds = timed(call, root, folder / "out", **options)
+    whole, seconds = timed(call, root, folder / "out", {}, options)
     print(f"{design}: {seconds:.0f} CPU s", flush=True)
     for task in tasks:
-        own, own_column, message = (
-            (found, column, "") if task in found else call(root, folder / task, **options, task=task)
-        )
-        given = [f"--task {task}"] * (task not in found) + [f"--label-column {own_column}"] * bool(own_column)
-        planted = find_column(design, task)
-        if own_column not in (None, planted):
-            given.append(f"(planted in {planted})")
-        result = describe(own[task]) if task in own else f"NOT decoded: {message[:300] or 'frames alone'}"
-        print(f"  {task:24} {' '.join(given) or 'no option':32} {result}", flush=True)
+        is_done = whole[0] and task in whole[0].metrics
+        results, choices, message = whole if is_done else call(root, folder / task, {"task": task}, options)
+        given = " ".join(f"{spell(name)} {value}" for name, value in choices.items()) or "no option"
+        if choices.get("label_column", planted := find_column(design, task)) != planted:
+            given += f" (planted in {planted})"
+        print(f"  {task:24} {given:32} {describe(results, task) if results else f'NOT decoded: {message}'}", flush=True)
 
 
 def main():

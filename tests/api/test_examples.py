@@ -4,6 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from event_studies import ANIMALS, write_study
 from studies import MNI, compute, make_axis, make_sphere, noise, write, write_dtseries, write_image, write_meshes
 
 from bids_decode import read_states
@@ -72,6 +73,12 @@ def test_openneuro(small_study, tmp_path, capsys):
 def test_apply_model(small_results, person):
     images, truth = person
     assert (example("apply_model")(small_results, *images, "1.5") == truth).mean() > 0.6
+
+
+def test_single_trials(tmp_path):
+    study = write_study(tmp_path / "study", n_people=2)
+    similarity = example("single_trials")(compute(study, tmp_path / "out", level="participant"))
+    assert list(similarity.idxmax()) == list(similarity.index) == ANIMALS
 
 
 def test_real_time(small_study, tmp_path, person):
