@@ -16,6 +16,7 @@ ON_CPU = [
         "trials_accuracy",
         "trials_null",
         "trials_speed",
+        "trials_designs",
         "where_searchlight",
         "where_null",
         "attention_cpu",

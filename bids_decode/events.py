@@ -81,8 +81,8 @@ def _in_order(events: Iterable[Event]) -> list[Event]:
     return sorted(events, key=lambda event: (event.onset, -event.duration, event.is_condition))
 
 
-def _kind(event: Event) -> tuple[str | None, bool, bool]:
-    return event.label, event.trains, event.tests
+def _kind(event: Event) -> tuple[object, ...]:
+    return event.label, event.trains, event.tests, event.value
 
 
 def find_chains(events: Iterable[Event], max_gap: float, kind: Callable[[Event], object] = _kind) -> list[list[Event]]:
@@ -120,7 +120,7 @@ def join_blocks(runs: Sequence[Sequence[Event]], people: Sequence[str], max_gap:
 
 def _chain_selected(rows: Sequence[Event], max_gap: float) -> list[list[Event]]:
     labels = {row.label for row in rows if row.is_selected}
-    chains = find_chains((row for row in rows if row.label in labels), max_gap, kind=attrgetter("label"))
+    chains = find_chains((row for row in rows if row.label in labels), max_gap, kind=attrgetter("label", "value"))
     return [kept for chain in chains if (kept := [row for row in chain if row.is_selected])]
 
 

@@ -1,8 +1,9 @@
 """The whole pipeline in one call."""
 
 import os
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -20,7 +21,7 @@ class Results:
 
     def __init__(self, folder: str | os.PathLike[str], variant: str | None = None) -> None:
         self.folder, self.variant = Path(folder).expanduser().absolute(), variant
-        self._of_trials = False
+        self._wanted: dict[str, Any] = {}
 
     @property
     def report(self) -> Path:
@@ -31,27 +32,36 @@ class Results:
         """The content of metrics.json, by task."""
         summary = names.place_overview(None, "summary.json", choose_variant(self.folder, self.variant))
         records = (self._read(path) for path in self._read(summary)["results"])
-        # A task's trial decoder is the answer only where it has no other, or where it is asked for.
-        ranked = sorted(records, key=lambda record: record.get("sample") != "trial")
-        return {record["task"]: record for record in ranked if record.get("sample") == "trial" or not self._of_trials}
+        kept = [record for record in records if record.items() >= self._wanted.items()]
+        # A task's last result is shown: that across people before those within them, and frames before trials.
+        kept.sort(key=lambda record: (not record.get("within"), record.get("sample") != "trial"))
+        return {record["task"]: record for record in kept}
 
     @property
-    def trials(self) -> "Results":
+    def trials(self) -> Self:
         """The results of the trial decoder."""
-        view = Results(self.folder, self.variant)
-        view._of_trials = True
+        return self._narrow(sample="trial")
+
+    @property
+    def within(self) -> Self:
+        """The results of people who were decoded alone, as a searchlight does."""
+        return self._narrow(within=True)
+
+    def _narrow(self, **wanted: Any) -> Self:
+        view = copy(self)
+        view._wanted = self._wanted | wanted
         return view
 
     def table(self, task: str, name: str) -> pd.DataFrame:
         """One of `metrics[task]["tables"]`, such as participants, confusion or importance."""
         record = _choose(self.metrics, task, "task")
-        return read_tsv(self.folder / _choose(record["tables"], name, "table"), is_trait=bool(record["target"]))
+        return read_tsv(self.folder / _choose(record["tables"], name, "table"), is_trait=_predicts_numbers(record))
 
     def predictions(self, task: str) -> pd.DataFrame:
         """Every frame or trial of every run, with the run's name in the column `run`."""
         record = _choose(self.metrics, task, "task")
         tables = {
-            Path(path).name.rpartition("_desc-")[0]: read_tsv(self.folder / path, is_trait=bool(record["target"]))
+            Path(path).name.rpartition("_desc-")[0]: read_tsv(self.folder / path, is_trait=_predicts_numbers(record))
             for path in record["predictions"]
         }
         return pd.concat(tables, names=["run"]).reset_index(level="run").reset_index(drop=True)
@@ -60,6 +70,10 @@ class Results:
         if (record := read_record(self.folder / path)) is None:
             raise MissingInputError(f"{self.folder / path} is missing or damaged. Run the group level to its end.")
         return record
+
+
+def _predicts_numbers(record: dict[str, Any]) -> bool:
+    return not (record["states"] or record.get("groups"))
 
 
 def _choose(choices: dict[str, Any], name: str, what: str) -> Any:

@@ -116,7 +116,11 @@ class Labelling:
         metavar="COLUMN=PATTERN",
     )
     test_select: tuple[str, ...] = option(
-        (), str, "score held-out data on these rows instead: cross-decoding", many=True, metavar="COLUMN=PATTERN"
+        (),
+        str,
+        "cross-decoding: score held-out data on these rows, which never train",
+        many=True,
+        metavar="COLUMN=PATTERN",
     )
     label_map: Path | None = option(None, Path, "table or JSON file that renames, merges and drops labels")
     lag: float | Literal["auto"] | None = option(

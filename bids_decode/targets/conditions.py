@@ -48,7 +48,7 @@ class Conditions(Trials):
             raise UntrainableError(
                 f"Task {self.task} has {'only ' + next(iter(trained)) if trained else 'no condition'} that recurs in "
                 f"training and test (see {source}), so there are no conditions to tell apart. Choose another "
-                "--label-column, or match labels with --label-map."
+                "--label-column, match labels with --label-map, or decode single frames with another --decoder."
             )
         if len(tested.keys() & trained.keys()) < 2:
             raise UntrainableError(
