@@ -15,7 +15,7 @@ from bids_decode.version import __version__
 NAME = "bids_decode"
 TITLES = f"{NAME} results", f"{NAME} results of simulated data"
 NOT_IN_BIDS = [
-    *("*.html", "figures", "group", "logs", "models", "work", "*_desc-*Within*"),
+    *("*.html", "figures", "group", "logs", "models", "work", "*Within*"),
     *(f"*_{suffix}.*" for suffix in ("basis", "frames", "predictions", "quality", "report", "statmap")),
     *(f"*_{suffix}.*" for suffix in ("relmat", "summary", "timeseries", "trials")),
 ]
