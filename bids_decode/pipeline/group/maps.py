@@ -40,21 +40,28 @@ def _can_pool_patterns(group: Group) -> bool:
     return group.shares_features and SUBJECT not in (group.call.settings.features.atlas or "")
 
 
-def add_group_maps(group: Group, draft: Draft, tables: Tables) -> dict[str, Any]:
-    """Only features and locations that correspond between people are tested across them."""
-    record, found = group.records[0], dict[str, Any]()
+def find_common_bases(group: Group) -> dict[str, Basis]:
+    """For the "patterns" and the "searchlight", where their features or locations correspond between people."""
+    record, settings, bases = group.records[0], group.analyses[0].settings, dict[str, Basis]()
     if len(group.records) == 1 or not group.call.study.is_aligned:
-        return found
+        return bases
     if "patterns" in record["tables"] and _can_pool_patterns(group):
-        found |= _add_patterns(group, draft, tables)
+        bases["patterns"] = _find_common_basis(group, settings)
     if "searchlight" in record:
-        found["searchlight"] = {"radius": record["searchlight"]["radius"]} | _add_searchlight(group, draft)
+        bases["searchlight"] = _find_common_basis(group, settings.for_voxels())
+    return bases
+
+
+def add_group_maps(group: Group, bases: dict[str, Basis], draft: Draft, tables: Tables) -> dict[str, Any]:
+    found = _add_patterns(group, bases["patterns"], draft, tables) if "patterns" in bases else {}
+    if "searchlight" in bases:
+        radius = group.records[0]["searchlight"]["radius"]
+        found["searchlight"] = {"radius": radius} | _add_searchlight(group, bases["searchlight"], draft)
     return found
 
 
-def _add_patterns(group: Group, draft: Draft, tables: Tables) -> dict[str, Any]:
+def _add_patterns(group: Group, basis: Basis, draft: Draft, tables: Tables) -> dict[str, Any]:
     first = group.analyses[0]
-    basis = _find_common_basis(group, first.settings)
     pooled = pool_patterns(first, _read_patterns(group, basis))
     explanation = add_patterns(first, group.entities, basis, group.states, pooled, draft, tables)
     return {
@@ -64,9 +71,8 @@ def _add_patterns(group: Group, draft: Draft, tables: Tables) -> dict[str, Any]:
     }
 
 
-def _add_searchlight(group: Group, draft: Draft) -> dict[str, Any]:
+def _add_searchlight(group: Group, basis: Basis, draft: Draft) -> dict[str, Any]:
     first = group.analyses[0]
-    basis = _find_common_basis(group, first.settings.for_voxels())
     searchlights = [record["searchlight"] for record in group.records if "searchlight" in record]
     leads = (_read_maps(group, basis, own["basis"], own["maps"]["score"])[0] for own in searchlights)
     with tempfile.TemporaryDirectory(dir=group.call.store.work, ignore_cleanup_errors=True) as folder:

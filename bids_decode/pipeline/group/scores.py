@@ -17,7 +17,7 @@ from bids_decode.pipeline.analyses.scoring import locate_scores
 from bids_decode.pipeline.call import Call
 from bids_decode.pipeline.explanations.where import SYSTEMS
 from bids_decode.pipeline.group.jobs import Work
-from bids_decode.pipeline.group.maps import add_group_maps, explain_missing_maps
+from bids_decode.pipeline.group.maps import add_group_maps, explain_missing_maps, find_common_bases
 from bids_decode.pipeline.group.people import Group
 from bids_decode.resources import using_threads
 
@@ -48,13 +48,15 @@ def pool_people(call: Call, finished: Sequence[Work]) -> list[Slot]:
 @using_threads(1)
 def _ensure_result(group: Group) -> Slot:
     store, path = group.call.store, names.place(group.entities, "metrics.json")
-    slot = store.slot(path, REVISION, [record["Fingerprint"] for record in group.records])
+    bases = find_common_bases(group)  # even for a current result, as another call may have replaced their files
+    upstream = [record["Fingerprint"] for record in group.records] + [basis.hash for basis in bases.values()]
+    slot = store.slot(path, REVISION, upstream)
     if store.is_current(slot):
         return slot
     with store.writing(*slot, [store.uri(locate_scores(own).path) for own in group.analyses]) as draft:
         people = _tabulate_people(group)
         tables = {"participants": people} | _add_up_confusion(group) | _test_regions(group)
-        maps = add_group_maps(group, draft, tables)
+        maps = add_group_maps(group, bases, draft, tables)
         files = {name: names.place(group.entities, f"{name}.tsv").as_posix() for name in tables}
         for name, table in tables.items():
             draft.add_table(store.root / files[name], table)
