@@ -32,14 +32,14 @@ def stamp(path):
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    return write_spot_study(tmp_path_factory.mktemp("own") / "study")
+    return write_spot_study(tmp_path_factory.mktemp("own") / "study", n_runs=2, own=2)
 
 
 @pytest.fixture(scope="module")
 def mixed(study):
     """Person 1 has one run, person 2 never has c, and person 3 has only a."""
     mixed = copy(study, study.parent / "mixed")
-    drop_runs(mixed, 1, "23")
+    drop_runs(mixed, 1, "2")
     relabel(mixed, 2, c="n/a")
     relabel(mixed, 3, b="a", c="a")
     return mixed
@@ -56,8 +56,8 @@ def everything(study, atlas):
     return compute(study, study.parent / "everything", *options), options
 
 
-def test_own_patterns_are_decoded_within_people_and_switching_loses_nothing(study, everything, tmp_path):
-    out, options = copy(everything[0], tmp_path / "out"), everything[1]
+def test_own_patterns_are_decoded_within_people_and_switching_loses_nothing(study, everything):
+    out, options = copy(everything[0], study.parent / "switched"), everything[1]
     people, within = read_table(out, "participants"), read_group(out)
     assert list(people.participant_id) == ["sub-1", "sub-2", "sub-3"]
     assert (people.balanced_accuracy > 0.8).all() and (people.permutation_p < 0.05).all()
@@ -77,6 +77,16 @@ def test_own_patterns_are_decoded_within_people_and_switching_loses_nothing(stud
     compute(study, out, *options)
     compute(study, out, *TRIALS, "--features", "voxels", "--folds", "2")
     assert stamp_results() == both
+
+
+def test_the_groups_basis_comes_back_after_a_call_with_another_mask(study, atlas, everything):
+    out, options = copy(everything[0], study.parent / "masked"), everything[1]
+    basis = out / read_group(out)["basis"]
+    before = basis.read_bytes()
+    compute(study, out, *TRIALS, "--features", "voxels", "--mask", atlas, "--stop-after", "template")
+    assert basis.read_bytes() != before
+    compute(study, out, *options)
+    assert basis.read_bytes() == before
 
 
 def test_a_second_call_writes_nothing(study, everything):
@@ -110,8 +120,8 @@ def test_the_outputs_are_valid_bids(everything):
 
 
 def test_a_persons_model_is_applied_to_their_new_run(everything, tmp_path):
-    longer = write_spot_study(tmp_path / "longer", n_people=1, n_runs=4)
-    drop_runs(longer, 1, "123")
+    longer = write_spot_study(tmp_path / "longer", n_people=1, own=2)
+    drop_runs(longer, 1, "12")
     out = compute(longer, tmp_path / "out", "--model", everything[0] / "models/sub-1_task-x_desc-trialsWithin")
     found = read_group(out, "trials")
     assert found["training"] == "applied" and found["n_trials"] == 12 and found["balanced_accuracy"] > 0.8
