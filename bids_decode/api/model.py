@@ -16,6 +16,7 @@ from bids_decode.api.networks import clean_runs
 from bids_decode.api.stream import Stream
 from bids_decode.errors import DataError, UsageError
 from bids_decode.evaluation.fitting import Fit
+from bids_decode.evaluation.traits import score_each_group
 from bids_decode.features.trials import build_trial_run
 from bids_decode.inputs.confounds import MOTION
 from bids_decode.outputs.fingerprints import identify_content
@@ -51,8 +52,8 @@ class TrainedModel:
 
     @property
     def states(self) -> list[str]:
-        """The columns of the probabilities; for a trait, its name."""
-        return self._stored.states or [self._stored.options["target"]]
+        """The columns of the probabilities; for groups of people, their names; for a number, its own."""
+        return self._stored.states or self._stored.options.get("groups") or [self._stored.options["target"]]
 
     @property
     def features(self) -> list[str]:
@@ -99,7 +100,10 @@ class TrainedModel:
         samples, confounds = read_scan(scan, chain, tr=tr, cleaning=self._settings.cleaning)
         fit = self._fit(self._find_fold(scan.data, samples))
         if events is None:
-            return pd.DataFrame(fit.predict(samples), columns=self.states)
+            outputs = fit.predict(samples)
+            return pd.DataFrame(
+                score_each_group(outputs) if "groups" in self._stored.options else outputs, columns=self.states
+            )
         label_map = choose_label_map(self._settings, self._stored)
         reader = EventsReader(self._settings.labelling, label_map, task=self._stored.task, needs_labels=False)
         (timed,) = reader.time_runs([(samples, confounds)], [events], start=start)
@@ -112,7 +116,7 @@ class TrainedModel:
     ) -> pd.Series:
         """The state of each frame or trial, or each frame's estimate of the trait."""
         outputs = self.predict_proba(run, tr=tr, networks=networks, events=events, start=start)
-        return outputs.idxmax(axis=1) if self._stored.states else outputs.iloc[:, 0]
+        return outputs.idxmax(axis=1) if len(self.states) > 1 else outputs.iloc[:, 0]
 
     def stream(self, *, tr: float, networks: Any = None) -> Stream:
         """Start one run in real time. The model must have been trained with --causal."""

@@ -80,3 +80,8 @@ def _smooth(kernel: np.ndarray, C: np.ndarray, units: Sequence[str], penalty: fl
             ridge = (penalty * K[train].diagonal().mean() + 1e-12) * np.eye(train.sum())
             H += A[test].T @ K[test] @ np.linalg.solve(K[train] + ridge, A[train])
     return H
+
+
+def score_each_group(outputs: np.ndarray) -> np.ndarray:
+    """(n, n_groups). Two groups need one output, which is for the second and against the first."""
+    return outputs if outputs.shape[1] > 1 else np.hstack([-outputs, outputs])

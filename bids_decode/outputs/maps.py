@@ -24,11 +24,11 @@ def name_space(space: Space, name: str) -> Space:
 
 
 def add_maps(
-    draft: Draft, record: Path, space: Space, maps: np.ndarray, labels: Sequence[str], **about: Any
+    draft: Draft, record: Path, space: Space, maps: np.ndarray, labels: Sequence[str], outside: float = 0, **about: Any
 ) -> list[str]:
     """Add maps named like the JSON file `record`, and return their names."""
     files = []
-    for part in space.encode(maps, labels):
+    for part in space.encode(maps, labels, outside):
         stem = record.stem
         if hemi := part.entities.get("hemi"):
             key = next(key for key in ("_space-", "_atlas-", "_stat-", "_desc-") if key in stem)
@@ -39,8 +39,15 @@ def add_maps(
 
 
 def add_listed_maps(
-    draft: Draft, store: Store, record: Path, space: Space, maps: np.ndarray, labels: Sequence[str]
+    draft: Draft,
+    store: Store,
+    record: Path,
+    space: Space,
+    maps: np.ndarray,
+    labels: Sequence[str],
+    *,
+    is_p: bool = False,
 ) -> dict[str, list[str]]:
-    """As `add_maps`, and what a result's metrics say of them."""
-    files = add_maps(draft, record, space, maps, labels)
+    """As `add_maps`, and what a result's metrics say of them. A p is 1 outside the mask, so that it can be thresholded."""
+    files = add_maps(draft, record, space, maps, labels, outside=int(is_p))
     return {"files": [store.relative(record.with_name(file)) for file in files], "labels": list(labels)}

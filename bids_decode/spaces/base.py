@@ -56,8 +56,8 @@ class Space(ABC):
         """
 
     @abstractmethod
-    def encode(self, maps: np.ndarray, names: Sequence[str]) -> list[MapFile]:
-        """(n_maps, n_locations) maps in the input's format."""
+    def encode(self, maps: np.ndarray, names: Sequence[str], outside: float = 0) -> list[MapFile]:
+        """(n_maps, n_locations) maps in the input's format. Voxels or vertices beyond the space get `outside`."""
 
     @abstractmethod
     def neighbours(self, faces: dict[str, np.ndarray]) -> sparse.csr_array:

@@ -70,7 +70,7 @@ class ParcelSpace(Space):
         columns = {name: column for column, name in enumerate(header.names)}
         yield values[:, [columns[name] for name in self.names]]
 
-    def encode(self, maps: np.ndarray, names: Sequence[str]) -> list[MapFile]:
+    def encode(self, maps: np.ndarray, names: Sequence[str], outside: float = 0) -> list[MapFile]:
         text = format_table(pd.DataFrame(maps, columns=list(self.names)), float_format="%.5g")
         return [MapFile(".tsv", {}, lambda file: file.write(text.encode()))]
 

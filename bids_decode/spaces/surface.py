@@ -57,10 +57,10 @@ class SurfaceSpace(Space):
     def restrict(self, keep: np.ndarray) -> Self:
         return type(self)(self.axis[keep])
 
-    def on_hemisphere(self, values: np.ndarray, hemi: str) -> np.ndarray:
-        """(..., n_locations) values on every vertex of one hemisphere's mesh, zero where it has no location."""
+    def on_hemisphere(self, values: np.ndarray, hemi: str, outside: float = 0) -> np.ndarray:
+        """(..., n_locations) values on every vertex of one hemisphere's mesh, or `outside` if it is none."""
         own = self.axis.name == CORTICES[hemi]
-        spread = np.zeros((*values.shape[:-1], self.mesh_sizes[hemi]), np.float32)
+        spread = np.full((*values.shape[:-1], self.mesh_sizes[hemi]), outside, np.float32)
         spread[..., self.axis.vertex[own]] = values[..., own]
         return spread
 
@@ -119,7 +119,7 @@ class CiftiSpace(SurfaceSpace):
         columns = {location: column for column, location in enumerate(theirs)}
         return np.array([columns.get(location, -1) for location in ours])
 
-    def encode(self, maps: np.ndarray, names: Sequence[str]) -> list[MapFile]:
+    def encode(self, maps: np.ndarray, names: Sequence[str], outside: float = 0) -> list[MapFile]:
         image = nib.Cifti2Image(maps.astype(np.float32), (nib.cifti2.ScalarAxis(list(names)), self.axis))
         image.nifti_header.set_intent("ConnDenseScalar")
         return [MapFile(".dscalar.nii", {}, lambda file: file.write(image.to_bytes()))]
@@ -171,11 +171,11 @@ class GiftiSpace(SurfaceSpace):
                 values[:, own] = np.vstack([array.data.T for array in nib.load(path).darrays])[:, self.axis.vertex[own]]
         yield values
 
-    def encode(self, maps: np.ndarray, names: Sequence[str]) -> list[MapFile]:
+    def encode(self, maps: np.ndarray, names: Sequence[str], outside: float = 0) -> list[MapFile]:
         def write(hemi: str, file: IO[bytes]) -> None:
             arrays = [
                 nib.gifti.GiftiDataArray(values, meta={"Name": name})
-                for values, name in zip(self.on_hemisphere(maps, hemi), names, strict=True)
+                for values, name in zip(self.on_hemisphere(maps, hemi, outside), names, strict=True)
             ]
             about = nib.gifti.GiftiMetaData(AnatomicalStructurePrimary={"L": "CortexLeft", "R": "CortexRight"}[hemi])
             file.write(nib.GiftiImage(darrays=arrays, meta=about).to_bytes())

@@ -139,10 +139,11 @@ class VolumeSpace(Space):
             if row == len(chunk) - 1 or frame == header.n_frames - 1:
                 yield chunk[: row + 1]
 
-    def encode(self, maps: np.ndarray, names: Sequence[str]) -> list[MapFile]:
+    def encode(self, maps: np.ndarray, names: Sequence[str], outside: float = 0) -> list[MapFile]:
         shape = (*self.mask.shape, len(maps))
         write = partial(nifti.write_volumes, shape=shape, affine=self.affine, code=self.code)
-        return [MapFile(".nii.gz", {}, lambda file: write(file, map(self.unmask, maps)))]
+        volumes = (np.where(self.mask, self.unmask(values), outside) for values in maps)
+        return [MapFile(".nii.gz", {}, lambda file: write(file, volumes))]
 
     def neighbours(self, faces: dict[str, np.ndarray]) -> sparse.csr_array:
         return connect_voxels(self.mask)

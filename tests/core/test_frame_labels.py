@@ -148,7 +148,7 @@ def check_no_event_is_taught_as_rest(path, column, *, n_frames, tr, start=0):
     with path.open(encoding="utf-8-sig", newline="") as file:
         table = list(csv.DictReader(file, delimiter="\t"))
     if table and column not in table[0]:
-        with pytest.raises(DataError, match=r"onset, duration.*--label-column"):
+        with pytest.raises(DataError, match="has no column"):
             read_states(path, n_frames=n_frames, tr=tr)
         return 0
     states, n_checked = read_states(path, n_frames=n_frames, tr=tr, start=start, lag=0, label_column=column), 0

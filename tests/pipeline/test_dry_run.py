@@ -8,7 +8,7 @@ LINEAR = ("--decoder", "linear")
 CASES = {
     "a causal trait": ("study", ("--target", "age", "--causal"), 64, "cannot be causal"),
     "the causal paper": ("study", ("--decoder", "attention4d", "--recipe", "paper", "--causal"), 64, "be --causal"),
-    "untrained states": ("study", (*LINEAR, "--test-filter-file", "second.json"), 65, "no training run has"),
+    "untrained states": ("study", (*LINEAR, "--test-filter-file", "second.json"), 65, "no training event has"),
     "search on one person": (
         "study",
         ("--features", "voxels", "--search", "--folds", 2, "--participant-label", 1, 2),

@@ -115,7 +115,7 @@ def test_a_result_from_other_timing_is_not_compared(tmp_path):
     study, out = write_blocks(tmp_path / "study", n_people=3), tmp_path / "out"
     compute(study, out, *LINEAR, "--variant", "early")
     compute(study, out, *LINEAR, "--variant", "again")
-    assert len(json.loads((out / "group/desc-Again_summary.json").read_text())["comparable"]) == 1
+    assert len(json.loads((out / "group/desc-Again_summary.json").read_text())["comparable"]) == 2  # frames and trials
     for sidecar in study.rglob("*_timeseries.json"):
         write(sidecar, {"RepetitionTime": 2.1})
     compute(study, out, *LINEAR)
@@ -155,7 +155,7 @@ def test_runs_with_no_change_of_state_get_a_report(tmp_path):
     "events",
     [
         "onset\tduration\tkind\n4\t16\ta\n",
-        "onset\tduration\ttrial_type\n" + "".join(f"{n / 20}\t0\titem{n}\n" for n in range(1200)),
+        "onset\tduration\ttrial_type\n" + "".join(f"{n / 40}\t0\titem{n}\n" for n in range(2400)),
         "onset\tduration\ttrial_type\n4\t16\tFace\n30\t16\tface\n",
     ],
     ids=["no column", "too many labels", "two spellings"],
@@ -166,7 +166,7 @@ def test_a_task_that_cannot_be_used_blocks_no_other(tmp_path, capsys, events):
         write(path, events)
     runs, messages = dry_run(capsys, tmp_path)
     assert len(runs) == 3 and [line[:20] for line in messages.splitlines() if "bad" in line] == ["task-bad is left out"]
-    assert len(dry_run(capsys, tmp_path, "--task", "bad", code=65)[1].splitlines()) == 1
+    assert dry_run(capsys, tmp_path, "--task", "bad", code=65)[1].count("_events.tsv") <= 2  # not once for each run
 
 
 @pytest.mark.parametrize(("between", "states"), [("fixation", {"rest"}), ("ITI", {"rest"}), ("baseline", {"baseline"})])

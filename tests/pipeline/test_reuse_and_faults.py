@@ -130,7 +130,8 @@ def test_results_on_other_frames_are_not_compared(both):
         "3",
     )
     summary = json.loads((out / "group/desc-Wide_summary.json").read_text())
-    assert [name[21:-13] for name in summary["results"] + summary["comparable"]] == ["forestWide", "forest", "linear"]
+    assert [name[21:-13] for name in summary["results"]] == ["forestWide", "trialsWide"]
+    assert [name[21:-13] for name in summary["comparable"]] == ["forest", "linear", "trials"]
     compute(study, out, "--decoder", "forest", "--folds", "2", "--no-explanation", "--lag", "0")
     assert "linear_metrics" not in (out / "group/summary.json").read_text()
 
@@ -188,13 +189,13 @@ def test_studies_that_cannot_be_decoded(tmp_path, capsys):
     write_tiny(tmp_path / "one run", people="1")
     write_tiny(
         tmp_path / "many states",
-        events="onset\tduration\ttrial_type\n" + "".join(f"{i / 2}\t1\ts{i}\n" for i in range(150)),
+        events="onset\tduration\ttrial_type\n" + "".join(f"{i / 30}\t0\ts{i}\n" for i in range(2100)),
     )
     expected = {"empty": (16, "not a BIDS"), "no bold": (66, "No preprocessed BOLD"), "no events": (66, "No events")}
     expected |= {
         "one state": (65, "only the state a"),
         "one run": (65, "one run to train"),
-        "many states": (65, "limit is 100"),
+        "many states": (65, "limit is 2000"),
     }
     for name, (code, message) in expected.items():
         assert not compute(tmp_path / name, tmp_path / "out", code=code).exists()

@@ -98,7 +98,7 @@ def test_only_folds_on_a_gpu_keep_to_one_process(tmp_path, stand_in, monkeypatch
     asked, count_workers = [], resources.count_workers
     monkeypatch.setattr(resources, "count_workers", lambda *arguments: asked.append(count_workers(*arguments)) or 1)
     compute(tmp_path / "study", tmp_path / "out", "--features", "voxels", "--no-explanation", "--nprocs", "2", *options)
-    assert asked[-2:] == [2, expected]  # participants, then folds
+    assert asked[-3:] == [2, expected, 1]  # participants, the frames' folds, and those of the trials
 
 
 def test_training_goes_on_where_compiling_fails(monkeypatch, caplog):

@@ -103,7 +103,7 @@ def add_patterns(
     store, listed = analysis.store, {}
     for name, values in maps.items():
         path = store.root / names.place(entities, f"{name}.json")
-        listed[name] = add_listed_maps(draft, store, path, basis.space, values, states)
+        listed[name] = add_listed_maps(draft, store, path, basis.space, values, states, is_p=name == "pmap")
     return {
         "maps": listed,
         "pattern_agreement": found.agreement,

@@ -28,6 +28,7 @@ from bids_decode.resources import choose_device
 from bids_decode.settings.study import SUBJECT
 from bids_decode.spaces import library
 from bids_decode.spaces.atlases import find_names
+from bids_decode.spaces.formats import space_of
 from bids_decode.spaces.regions import Regions, read_regions, read_systems
 from bids_decode.spaces.spheres import find_spheres
 from bids_decode.targets.base import HeldOut
@@ -65,6 +66,13 @@ def check_where(call: Call) -> None:
             f"Regions and searchlights take up to {MOST_TRIALS:,} trials at once, and there are {max(sizes):,}. "
             "Use --within-participant, or fewer runs."
         )
+    if not call.settings.execution.dry_run:  # these may need a download, and are read only after the training
+        if decoding.searchlight:
+            sizes_of_meshes = space_of(call.study.runs[0].run.bold).mesh_sizes
+            library.load_meshes(sizes_of_meshes, call.settings.features.mesh, call.study.space_name)
+        for value in decoding.regions if format == "volume" else ():
+            if not (Path(value).suffix or value == SYSTEMS):
+                _find_atlas(value, call.study.space_name)
     if len({_names_systems(value, features.label, format) for value in decoding.regions}) > 1:
         raise UsageError("--regions takes either images or systems, as the two are decoded from other features.")
     for value in decoding.regions:
@@ -102,8 +110,12 @@ def _find_file(analysis: Analysis, value: str) -> Path | None:
     if _names_systems(value, basis.label, basis.space.format):
         beside = find_names(Path(atlas)) if atlas and Path(atlas).is_file() else None
         return next(iter(sorted(analysis.store.datasets.preprocessed.glob(f"*-{basis.label}_dseg.tsv"))), beside)
-    if (path := library.find_atlas(value, basis.space_name)) is None:
-        raise MissingInputError(f"--regions {value} is no image file, and no name such as Schaefer400 or DiFuMo256.")
+    return _find_atlas(value, basis.space_name)
+
+
+def _find_atlas(name: str, space_name: str) -> Path:
+    if (path := library.find_atlas(name, space_name)) is None:
+        raise MissingInputError(f"--regions {name} is no image file, and no name such as Schaefer400 or DiFuMo256.")
     return path
 
 
@@ -203,7 +215,9 @@ def add_searchlight_maps(
     for stat, values in maps.items():
         named = entities | {"desc": "searchlight"} | ({} if stat == "score" else {"stat": stat})
         path = store.root / names.place(names.add_variant(named, analysis.settings.decoding.variant), "statmap.json")
-        listed[stat] = add_listed_maps(draft, store, path, basis.space, values[None], [stat])["files"]
+        listed[stat] = add_listed_maps(draft, store, path, basis.space, values[None], [stat], is_p=stat == "pfwe")[
+            "files"
+        ]
     n_significant = (maps["pfwe"] < ALPHA).sum() if "pfwe" in maps else None
     return {
         "maps": listed,
