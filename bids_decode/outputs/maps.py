@@ -48,6 +48,6 @@ def add_listed_maps(
     *,
     is_p: bool = False,
 ) -> dict[str, list[str]]:
-    """As `add_maps`, and what a result's metrics say of them. A p is 1 outside the mask, so that it can be thresholded."""
+    """As `add_maps`, and what the metrics say of them. A p is 1 outside the mask, so that it can be thresholded."""
     files = add_maps(draft, record, space, maps, labels, outside=int(is_p))
     return {"files": [store.relative(record.with_name(file)) for file in files], "labels": list(labels)}

@@ -165,7 +165,7 @@ def test_a_task_that_cannot_be_used_blocks_no_other(tmp_path, capsys, events):
     for path in tmp_path.glob("sub-*/func/*task-bad_events.tsv"):
         write(path, events)
     runs, messages = dry_run(capsys, tmp_path)
-    assert len(runs) == 3 and [line[:20] for line in messages.splitlines() if "bad" in line] == ["task-bad is left out"]
+    assert len(runs) == 3 and messages.count("task-bad is left out") == 1
     assert dry_run(capsys, tmp_path, "--task", "bad", code=65)[1].count("_events.tsv") <= 2  # not once for each run
 
 

@@ -99,7 +99,7 @@ def test_someone_whose_mask_misses_every_region_does_not_stop_the_study(study, r
 def test_the_searchlight_finds_the_spot_in_a_person_and_in_the_group(result):
     for folder in ("sub-2/func", "group"):
         p = read_map(result[0], f"{folder}/*stat-pfwe_desc-searchlight_statmap.nii.gz")
-        found = (p > 0) & (p < 0.05)
+        found = p < 0.05
         assert found[2, 2, 2] and found.sum() == found[NEAR].sum()
     assert read_map(result[0], "group/*Asym_desc-searchlight_statmap.nii.gz")[2, 2, 2] > 0.4
 
