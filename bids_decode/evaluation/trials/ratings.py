@@ -1,12 +1,12 @@
 """Whether a number for each trial can be predicted within people: the score, its test and its controls."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import linalg, stats
 
 from bids_decode.decoders.trials.design import Response, TrialRun
 from bids_decode.decoders.trials.folds import list_folds
@@ -15,7 +15,7 @@ from bids_decode.evaluation.trials.permutation import MAX_COUNTED, PermutationTe
 
 STATISTIC = "the covariance of the numbers with held-out linear predictions, in SDs of its null, at the best delay"
 FEWEST_TRIALS = 3
-SAME_ORDER = 0.9  # runs whose numbers correlate this well, trial by trial, share one order
+SAME_ORDER = 0.8  # runs whose numbers correlate this well, trial by trial, share one order
 SMOOTH = 2.0  # standard errors of the correlation between neighbouring trials, beyond which numbers drift
 MOST_PLACES = 100  # in a run, that the position control tells apart
 CONTROL_RIDGE = 0.1  # of the mean diagonal
@@ -23,14 +23,13 @@ CONTROL_RIDGE = 0.1  # of the mean diagonal
 
 def correlate_within(table: pd.DataFrame) -> pd.Series:
     """Each person's r between `observed` and `predicted`, both less the mean of the `condition` in that person."""
-    columns = ["observed", "predicted"]
-    centred = table[columns] - table.groupby(["person", "condition"])[columns].transform("mean")
-    sums = centred.assign(product=centred.prod(axis=1), **{name: centred[name] ** 2 for name in columns}).groupby(
-        table["person"], sort=False
-    )
-    totals = sums.sum()
-    r = totals["product"] / np.sqrt(totals["observed"] * totals["predicted"].clip(1e-30))
-    return r.where((sums.size() >= FEWEST_TRIALS) & (totals["observed"] > 1e-12))
+    cells, people = table.groupby(["person", "condition"]), table["person"]
+    observed, predicted = (table[name] - cells[name].transform("mean") for name in ("observed", "predicted"))
+    terms = pd.DataFrame({"product": observed * predicted, "observed": observed**2, "predicted": predicted**2, "n": 1})
+    sums = terms.groupby(people, sort=False).sum()
+    r = sums["product"] / np.sqrt(sums["observed"] * sums["predicted"].clip(1e-30))
+    varies = (cells["observed"].transform("nunique") > 1).groupby(people, sort=False).any()
+    return r.where((sums["n"] >= FEWEST_TRIALS) & varies)
 
 
 def find_interval(r: pd.Series, n_trials: int) -> tuple[float, float]:
@@ -45,45 +44,98 @@ def find_interval(r: pd.Series, n_trials: int) -> tuple[float, float]:
     return np.tanh(z - margin), np.tanh(z + margin)
 
 
+@dataclass(frozen=True)
+class _Order:
+    """The numbers of the longest run that has this order, and (n_permutations, n_trials) places to take them from."""
+
+    onsets: np.ndarray
+    numbers: np.ndarray
+    sources: np.ndarray
+
+    def match(self, onsets: np.ndarray, numbers: np.ndarray) -> np.ndarray | None:
+        """The places of a run's trials, by their number or else by their time, as trials may have been dropped."""
+        for places in np.arange(len(numbers)), np.searchsorted((self.onsets[1:] + self.onsets[:-1]) / 2, onsets):
+            own = self.numbers[places] - self.numbers[places].mean()
+            if own @ numbers > SAME_ORDER * np.linalg.norm(own) * np.linalg.norm(numbers):
+                return places
+        return None
+
+    def permute(self, numbers: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """The order's own numbers stand in for the trials that this run lacks."""
+        filled = self.numbers * np.linalg.norm(numbers) / np.linalg.norm(self.numbers[places])
+        filled[places] = numbers
+        return filled[self.sources[:, places]]
+
+
 def draw_amounts(runs: Sequence[TrialRun], n_permutations: int, seed: int) -> tuple[np.ndarray, int, int]:
     """(1 + n_permutations, n_scored_trials) centred numbers, the true ones first; and how many ways and orders.
 
-    They are permuted within each run and condition, and runs that share an order get the same permutation. Numbers
-    that drift from trial to trial are rotated and reversed instead, as a shuffle would make them less like the
-    signals' own drifts. Trials that only train keep theirs.
+    1. A parabola in time, fitted to all runs, stays in place: the signals may well habituate as the numbers do.
+    2. What it leaves is shuffled within each run and condition. If it drifts from trial to trial, it is rotated and
+       reversed within each run instead, as a shuffle would make it less like the signals' own drifts.
+    3. Runs that share an order get the same permutation. Trials that only train keep their numbers.
     """
-    rng, rows, log_ways = np.random.default_rng(seed), [], 0.0
-    drawn: dict[int, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
-    drifts = _measure_drift(runs) > SMOOTH
-    for run in runs:
-        y, cells = run.centre(run.amounts), run.cells
-        rows.append(np.tile(y, (1 + n_permutations, 1)))
-        for cell in np.unique(cells[(run.scored & run.tests)[run.scored]]):
-            trials = np.flatnonzero(cells == cell)
-            own = y[trials] / (np.linalg.norm(y[trials]) or 1)
-            order = next((order for first, order in drawn[len(own)] if abs(first @ own) > SAME_ORDER), None)
-            if order is None:
-                order = _draw_orders(len(own), n_permutations, rng, drifts=drifts)
-                drawn[len(own)].append((own, order))
-                log_ways += own.any() * (math.log(2 * len(own)) if drifts else math.lgamma(len(own) + 1))
-            rows[-1][1:, trials] = y[trials][order]
-    n_ways = round(math.exp(min(log_ways, math.log(MAX_COUNTED))))
-    return np.hstack(rows), n_ways, sum(map(len, drawn.values()))
+    amounts = np.tile(np.concatenate([run.centre(run.amounts) for run in runs]), (1 + n_permutations, 1))
+    is_tested = np.concatenate([(run.scored & run.tests)[run.scored] for run in runs])
+    runs, numbers = [run.keep_labels(run.tests) for run in runs], amounts[0, is_tested]
+    trends = linalg.orth(np.vstack([run.centre((run.onsets / run.times[-1])[:, None] ** [1, 2]) for run in runs]))
+    left = numbers - numbers @ trends @ trends.T
+    series = np.split(left, np.cumsum([run.scored.sum() for run in runs])[:-1])
+    permuted, n_ways, n_orders = _permute_runs(runs, series, n_permutations, np.random.default_rng(seed))
+    # Like the true numbers, the permuted ones must hold no further trend.
+    permuted -= permuted @ trends @ trends.T
+    permuted *= np.linalg.norm(left) / np.linalg.norm(permuted, axis=1, keepdims=True).clip(1e-30)
+    amounts[1:, is_tested] = numbers - left + permuted
+    return amounts, n_ways, n_orders
 
 
-def _measure_drift(runs: Sequence[TrialRun]) -> float:
+def _permute_runs(
+    runs: Sequence[TrialRun], series: Sequence[np.ndarray], n_permutations: int, rng: np.random.Generator
+) -> tuple[np.ndarray, int, int]:
+    rows, orders, log_ways = [np.zeros((n_permutations, len(own))) for own in series], list[_Order](), 0.0
+    drifts = _measure_drift(series) > SMOOTH
+    for index in sorted((i for i, own in enumerate(series) if own.any()), key=lambda i: -len(series[i])):
+        run, numbers = runs[index], series[index]
+        onsets = run.onsets[run.scored]
+        for order in orders:
+            if (places := order.match(onsets, numbers)) is not None:
+                break
+        else:
+            sources, log_count = _draw_sources(run.cells, n_permutations, rng, drifts=drifts)
+            order, places = _Order(onsets, numbers, sources), np.arange(len(numbers))
+            orders.append(order)
+            log_ways += log_count
+        rows[index] = _restore_cells(order.permute(numbers, places), numbers, run.cells)
+    return np.hstack(rows), round(math.exp(min(log_ways, math.log(MAX_COUNTED)))), len(orders)
+
+
+def _measure_drift(series: Sequence[np.ndarray]) -> float:
     """The correlation between neighbouring trials, in standard errors. Centring n numbers leaves -1 / n of it."""
-    series = [run.centre(run.amounts) for run in runs]
     excess = [len(y) * (y[1:] @ y[:-1]) / (y @ y) + 1 for y in series if y.any()]
-    return sum(excess) / math.sqrt(sum(map(len, series)))
+    return sum(excess) / math.sqrt(max(sum(map(len, series)), 1))
 
 
-def _draw_orders(n_trials: int, n_permutations: int, rng: np.random.Generator, *, drifts: bool) -> np.ndarray:
-    places = np.tile(np.arange(n_trials), (n_permutations, 1))
-    if not drifts:
-        return rng.permuted(places, axis=1)
-    directions, shifts = rng.choice([1, -1], (n_permutations, 1)), rng.integers(n_trials, size=(n_permutations, 1))
-    return (directions * places + shifts) % n_trials
+def _draw_sources(
+    cells: np.ndarray, n_permutations: int, rng: np.random.Generator, *, drifts: bool
+) -> tuple[np.ndarray, float]:
+    """(n_permutations, n_trials) indices, and the logarithm of how many such permutations there are."""
+    n_trials, sources = len(cells), np.tile(np.arange(len(cells)), (n_permutations, 1))
+    if drifts:
+        directions, shifts = rng.choice([1, -1], (n_permutations, 1)), rng.integers(n_trials, size=(n_permutations, 1))
+        return (directions * sources + shifts) % n_trials, math.log(2 * n_trials)
+    for cell in np.unique(cells):
+        sources[:, cells == cell] = rng.permuted(sources[:, cells == cell], axis=1)
+    return sources, sum(math.lgamma(size + 1) for size in np.bincount(cells))
+
+
+def _restore_cells(permuted: np.ndarray, numbers: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Each cell is given back its mean of zero and its spread, which numbers from other cells have changed."""
+    for cell in np.unique(cells):
+        own = permuted[:, cells == cell]
+        own -= own.mean(axis=1, keepdims=True)
+        norms = np.linalg.norm(own, axis=1, keepdims=True).clip(1e-30)
+        permuted[:, cells == cell] = own / norms * np.linalg.norm(numbers[cells == cell])
+    return permuted
 
 
 def permute_amounts(
@@ -95,13 +147,24 @@ def permute_amounts(
     lag: float,
     seed: int,
 ) -> PermutationTest:
+    splits = list_folds(runs, folds, response)
+    return rank_amounts(runs, list_estimates(runs, response, lag), splits, n_permutations=n_permutations, seed=seed)
+
+
+def rank_amounts(
+    runs: Sequence[TrialRun],
+    estimates: Iterable[np.ndarray],
+    splits: Sequence[tuple[np.ndarray, np.ndarray]],
+    *,
+    n_permutations: int,
+    seed: int,
+) -> PermutationTest:
     """The score is sum_folds (X_test' y_test) . (X_train' y_train), so training again costs one product."""
     amounts, n_ways, n_orders = draw_amounts(runs, n_permutations, seed)
-    splits, scores = list_folds(runs, folds, response), []
-    for X in list_estimates(runs, response, lag):
-        scores.append(
-            sum(((amounts[:, train] @ X[train]) * (amounts[:, test] @ X[test])).sum(axis=1) for train, test in splits)
-        )
+    scores = [
+        sum(((amounts[:, train] @ X[train]) * (amounts[:, test] @ X[test])).sum(axis=1) for train, test in splits)
+        for X in estimates
+    ]
     return rank_best(np.array(scores), n_ways, n_orders, STATISTIC)
 
 
@@ -119,16 +182,11 @@ def predict_by_controls(
     }
     if all(run.motion.size for run in runs):
         describers["motion"] = lambda run: describe_motion(run, response)
-    y, splits, predicted = (
-        np.concatenate([run.centre(run.amounts) for run in runs]),
-        list_folds(runs, folds, response),
-        {},
-    )
+    y = np.concatenate([run.centre(run.amounts) for run in runs])
+    splits, predicted = list_folds(runs, folds, response), {}
     for name, describe in describers.items():
-        X, predicted[name] = (
-            np.vstack([run.centre(describe(run)) for run in runs]).astype(float),
-            np.full(len(y), np.nan),
-        )
+        X = np.vstack([run.centre(describe(run)) for run in runs]).astype(float)
+        predicted[name] = np.full(len(y), np.nan)
         for train, test in splits:
             gram = X[train].T @ X[train]
             ridge = (CONTROL_RIDGE * gram.diagonal().mean() + 1e-9) * np.eye(len(gram))
