@@ -19,13 +19,11 @@ from bids_decode.errors import DataError
 
 DELAYS = (-3.0, 0.0, 3.0, 6.0)  # seconds, from the expected one
 MILD_FLOOR = 1.0  # of the mean variance
-PENALTIES = np.logspace(1, 3, 5)  # times the summed variance of the predictors
+PENALTIES = np.logspace(0, 3, 4)  # times the summed variance of the predictors
 
 
 def fit(runs: Sequence[TrialRun], response: Response, *, lag: float | None = None) -> TrialModel:
     """Estimates and numbers are centred within each run and condition, so that only differences there are learned."""
-    from sklearn.linear_model import RidgeCV
-
     if not (runs := [run for run in runs if run.scored.any()]):
         raise DataError("No training run has a trial with a number and usable frames.")
     delays, features = expect_delay(lag) + np.array(DELAYS), _select_features(runs, response, expect_delay(lag))
@@ -38,11 +36,8 @@ def fit(runs: Sequence[TrialRun], response: Response, *, lag: float | None = Non
         [run.centre(_estimate(run, own, arrays, response)) for run, own in zip(runs, signals, strict=True)]
     )
     y = np.concatenate([run.centre(run.amounts) for run in runs])
-    gains = _weigh_views(X, y)
-    predictors, weights = (X * gains[:, None]).reshape(len(X), -1), np.zeros(X.shape[1:], np.float32)
-    if y.any() and predictors.any():
-        ridge = RidgeCV(PENALTIES * predictors.var(axis=0).sum(), fit_intercept=False).fit(predictors, y)
-        weights = ridge.coef_.reshape(X.shape[1:]) * gains[:, None]
+    units = np.concatenate([np.full(run.scored.sum(), run.unit) for run in runs])
+    weights = _fit_slopes(X, y, units if len(set(units)) > 1 else np.arange(len(y)))
     level = float(np.concatenate([run.amounts[run.scored] for run in runs]).mean())
     summary = (
         "Each trial's response was estimated at four delays of the canonical haemodynamic response, after whitening "
@@ -75,6 +70,36 @@ def _whiten(run: TrialRun, signals: np.ndarray, arrays: dict[str, np.ndarray]) -
     yield whiten(run, signals @ arrays["basis"])
     temporal = Filter.fit(run, mild := signals @ arrays["mild_basis"])
     yield Whitened(run, temporal(mild), temporal)
+
+
+def _fit_slopes(X: np.ndarray, y: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """(n_views, n_features) b (X'X + a I)^-1 X'y, on views that are scaled by their evidence.
+
+    Both a and b come from predictions that leave out each unit. The penalty a gives the best correlation, where
+    squared error would also punish the shrunken size of the predictions. The factor b then restores that size: it is
+    the slope of y on the predictions, but at least its standard error, so that the sign stays.
+    """
+    gains = _weigh_views(X, y)[:, None]
+    predictors = (X * gains).reshape(len(X), -1)
+    if not (y.any() and predictors.any()):
+        return np.zeros(X.shape[1:], np.float32)
+    U, sizes, Vt = np.linalg.svd(predictors, full_matrices=False)
+    penalties = PENALTIES * predictors.var(axis=0).sum()
+    predicted = np.array([_leave_out(U * (sizes / np.sqrt(sizes**2 + a)), y, units) for a in penalties])
+    norms = np.linalg.norm(predicted, axis=1).clip(1e-30)
+    agreement = predicted @ y / norms
+    best = agreement.argmax()
+    slopes = (y @ U * sizes / (sizes**2 + penalties[best])) @ Vt
+    return (max(agreement[best], y.std()) / norms[best] * gains * slopes.reshape(X.shape[1:])).astype(np.float32)
+
+
+def _leave_out(root: np.ndarray, y: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """For a hat matrix H = root root', each unit u's predictions without it: (I - H_uu)^-1 (H y - H_uu y_u)."""
+    fitted, predicted = root @ (y @ root), np.zeros(len(y))
+    for own in units == np.unique(units)[:, None]:
+        H = root[own] @ root[own].T
+        predicted[own] = np.linalg.solve(np.eye(len(H)) - H, fitted[own] - H @ y[own])
+    return predicted
 
 
 def _weigh_views(X: np.ndarray, y: np.ndarray) -> np.ndarray:
