@@ -8,13 +8,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.stats import rankdata
 
 from bids_decode.decoders.units import assign_folds
 from bids_decode.evaluation.splits import Split
+from bids_decode.evaluation.trials.permutation import rank_best
 
-PENALTIES = (0.01, 0.1, 1.0)  # times the mean diagonal of the centred kernel; the best is chosen anew each time
-N_FOLDS, N_REPEATS = 10, 3
-STATISTIC = "the agreement of the trait with held-out predictions of a ridge regression on each person's connectivity"
+PENALTIES = (0.1, 1.0, 10.0)  # times the mean diagonal of the centred kernel; the best is chosen anew each time
+MOST_FOLDS = 40  # a small study holds out one unit at a time, so that its p owes nothing to the luck of the folds
+SMALLEST_STRATUM = 6  # families or people
+STATISTIC = "the correlation of the trait with held-out predictions of ridge regression on each person's connectivity"
+FIXED_STATISTIC = "the agreement of the ranks of the trait and of its predictions"
+JITTER = 1e-12  # keeps a kernel of zeros invertible
 
 
 def remove_covariates(Y: np.ndarray, C: np.ndarray, train: np.ndarray) -> np.ndarray:
@@ -31,20 +36,29 @@ def predict_from_covariates(Y: np.ndarray, C: np.ndarray, people: Sequence[str],
     return predicted
 
 
-def permute_people(units: Sequence[str], n_permutations: int, rng: np.random.Generator) -> np.ndarray:
+def permute_people(Y: np.ndarray, C: np.ndarray, units: Sequence[str], n_permutations: int, seed: int) -> np.ndarray:
     """(1 + n_permutations, n_people) orders, the true one first.
 
-    Relatives are alike, so a family changes places only with another of its size, and is shuffled within.
+    Relatives are alike, so a family changes places only with another of its size, and is shuffled within. What the
+    covariates leave of a trait is not alike either: in a rare group it is large only where they make that group
+    likely. So places are also changed only among those of whom the covariates expect about the same.
     """
-    members, by_size = defaultdict(list), defaultdict(list)
+    rng, members, by_size = np.random.default_rng(seed), defaultdict(list), defaultdict(list)
     for person, unit in enumerate(units):
         members[unit].append(person)
     for family in members.values():
         by_size[len(family)].append(family)
+    fitted = Y - Y.mean(axis=0) - remove_covariates(Y, C, np.ones(len(Y), bool))
+    expected = np.linalg.svd(fitted, full_matrices=False)[0][:, 0]
     orders = np.tile(np.arange(len(units)), (1 + n_permutations, 1))
     for families in map(np.array, by_size.values()):
-        for order in orders[1:]:
-            order[families] = rng.permuted(rng.permutation(families), axis=1)
+        strata = [families]
+        if C.shape[1] > 1:
+            ranked = families[expected[families].mean(axis=1).argsort(kind="stable")]
+            strata = np.array_split(ranked, max(1, len(ranked) // SMALLEST_STRATUM))
+        for stratum in strata:
+            exchanged = rng.permuted(np.tile(np.arange(len(stratum)), (n_permutations, 1)), axis=1)
+            orders[1:, stratum] = rng.permuted(stratum[exchanged], axis=2)
     return orders
 
 
@@ -53,32 +67,39 @@ def find_trait_p(
 ) -> float:
     """The one-sided p, from (n_people, n) predictors X, traits Y and covariates C."""
     residual = np.eye(len(Y)) - C @ np.linalg.pinv(C)
-    kernel = X @ X.T
-    orders = permute_people(units, n_permutations, np.random.default_rng(seed))
+    orders = permute_people(Y, C, units, n_permutations, seed)
     traits = residual @ (residual @ Y)[orders]
     traits /= np.linalg.norm(traits, axis=(1, 2), keepdims=True).clip(1e-12)
-    scores = np.array(
-        [(traits * (_smooth(kernel, C, units, penalty, seed) @ traits)).sum(axis=(1, 2)) for penalty in PENALTIES]
-    )
-    best = ((scores - scores.mean(axis=1, keepdims=True)) / scores.std(axis=1, keepdims=True).clip(1e-12)).max(axis=0)
-    return float(np.mean(best >= best[0] - 1e-9))
+    scores = []
+    for H in _smooth(X @ X.T, C, units, seed):
+        predicted = residual @ H @ traits
+        scores.append((traits * predicted).sum(axis=(1, 2)) / np.linalg.norm(predicted, axis=(1, 2)).clip(1e-12))
+    return rank_best(np.array(scores), 0, 0).p
 
 
-def _smooth(kernel: np.ndarray, C: np.ndarray, units: Sequence[str], penalty: float, seed: int) -> np.ndarray:
-    """H, with y'H y the product of held-out traits and their kernel ridge predictions, over several draws of folds.
+def find_fixed_p(
+    predicted: np.ndarray, Y: np.ndarray, C: np.ndarray, units: Sequence[str], *, n_permutations: int, seed: int
+) -> float:
+    """The p of predictions by models that other people trained, which no permutation of this trait would change."""
+    everyone, orders = np.ones(len(Y), bool), permute_people(Y, C, units, n_permutations, seed)
+    first, second = (remove_covariates(rankdata(own, axis=0), C, everyone) for own in (Y, predicted))
+    return rank_best((first[orders] * second).sum(axis=(1, 2))[None], 0, 0).p
+
+
+def _smooth(kernel: np.ndarray, C: np.ndarray, units: Sequence[str], seed: int) -> np.ndarray:
+    """(n_penalties, n_people, n_people) H, with H y the held-out predictions of kernel ridge regression.
 
     In each fold, A removes from predictors and trait what the covariates say of them among the training people.
     """
-    H = np.zeros_like(kernel)
-    for repeat in range(N_REPEATS):
-        by_unit = assign_folds(units, N_FOLDS, seed=seed + repeat)
-        folds = np.array([by_unit[unit] for unit in units])
-        for fold in np.unique(folds):
-            train, test = folds != fold, folds == fold
-            A = remove_covariates(np.eye(len(C)), C, train)
-            K = A @ kernel @ A[train].T
-            ridge = (penalty * K[train].diagonal().mean() + 1e-12) * np.eye(train.sum())
-            H += A[test].T @ K[test] @ np.linalg.solve(K[train] + ridge, A[train])
+    H, by_unit = np.zeros((len(PENALTIES), *kernel.shape)), assign_folds(units, MOST_FOLDS, seed=seed)
+    folds = np.array([by_unit[unit] for unit in units])
+    for fold in np.unique(folds):
+        train, test = folds != fold, folds == fold
+        A = remove_covariates(np.eye(len(C)), C, train)
+        K = A @ kernel @ A[train].T
+        for own, penalty in zip(H, PENALTIES, strict=True):
+            ridge = (penalty * K[train].diagonal().mean() + JITTER) * np.eye(train.sum())
+            own[test] = np.linalg.solve(K[train] + ridge, K[test].T).T @ A[train]
     return H
 
 

@@ -1,7 +1,7 @@
 """Something about each participant, from participants.tsv: a number, or the group that they belong to."""
 
 from abc import abstractmethod
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -19,6 +19,7 @@ from bids_decode.targets.base import HeldOut, Target, UntrainableError
 
 FEWEST_WITH_TRAIT = 5
 FEWEST_IN_GROUP = 3
+FEWEST_TESTED = 3
 MOST_TESTED_FEATURES = 1000
 MOST_WHITENING_RUNS = 100
 NUISANCES = {"motion": ("mean_fd",), "amount": ("usable_frames", "usable_share")}
@@ -78,7 +79,6 @@ class Trait(Target):
         return Samples(values, labels, run.usable, run.timing.tr, unit, self.taught.get(run.participant), self.is_raw)
 
     def check_trainable(self) -> None:
-        super().check_trainable()
         n_people, n_values = len(self.observed), len(set(self.observed.values()))
         n_needed = FEWEST_WITH_TRAIT + 2 * (self._design(list(self.observed)[:1]).size - 1 if n_people else 0)
         if n_people < n_needed or n_values < 2:
@@ -89,6 +89,7 @@ class Trait(Target):
         Y, C = self.encode(list(self.observed)), self._design(list(self.observed))
         if np.allclose(traits.remove_covariates(Y, C, np.ones(n_people, bool)), 0):
             raise UntrainableError(f"--covariates leave nothing of {self.column} to predict.")
+        super().check_trainable()
 
     def score(self, held_out: HeldOut) -> tuple[dict[str, Any], Tables]:
         """A person's estimate is the mean over their usable frames."""
@@ -106,8 +107,7 @@ class Trait(Target):
             splits = [Split(s.fold, self._people(s.train), self._people(s.test)) for s in held_out.splits]
             alone = traits.predict_from_covariates(self.encode(everyone), self._design(everyone), everyone, splits)
             controls["covariates"] = self.relate(people, alone[np.searchsorted(everyone, people)])
-        scores |= {"permutation_p": self._test(people, predicted[known], held_out), "n_observed": len(people)}
-        scores |= {"permutation": {"n_permutations": held_out.n_permutations, "retrained": not held_out.is_applied}}
+        scores |= self._test(people, predicted[known], held_out) | {"n_observed": len(people)}
         return scores | {"trait_controls": controls} | self.name_controls(controls), {"traits": table.assign(**columns)}
 
     def name_controls(self, controls: dict[str, float]) -> dict[str, float]:
@@ -122,21 +122,26 @@ class Trait(Target):
                 scores += [self.relate(people, line), self.relate(people, -line)]
         return float(pd.Series(scores).max())
 
-    def _test(self, people: list[str], predicted: np.ndarray, held_out: HeldOut) -> float | None:
-        if not held_out.n_permutations or len({self.observed[label] for label in people}) < 2 or len(people) < 3:
-            return None
+    def _test(self, people: list[str], predicted: np.ndarray, held_out: HeldOut) -> dict[str, Any]:
+        """Where the scored people trained one another's models, the test must train again."""
+        if held_out.is_applied:
+            retrains = any(outcome.fold for outcome in held_out.scored)
+        else:
+            retrains = not set(people).isdisjoint(self._people(list(self.trained)))
         unit_of = {run.participant: held_out.units[run.name] for run in self.runs}
-        units, Y, seed = [unit_of[label] for label in people], self.encode(people), held_out.seed
-        if not held_out.is_applied:
-            X = self._describe_people(people, held_out)
-            return traits.find_trait_p(
-                X, Y, self._design(people), units, n_permutations=held_out.n_permutations, seed=seed
-            )
-        # No permutation of these people's trait would change a model that was trained elsewhere.
-        orders = traits.permute_people(units, held_out.n_permutations, np.random.default_rng(seed))
-        ranks = [pd.DataFrame(values).rank().to_numpy() for values in (Y, predicted)]
-        agreement = (ranks[0][orders] * ranks[1]).sum(axis=(1, 2))
-        return float(np.mean(agreement >= agreement[0]))
+        units, p = [unit_of[label] for label in people], None
+        n_values = len({self.observed[label] for label in people})
+        can_train = not retrains or len(set(units)) > 1
+        if held_out.n_permutations and n_values > 1 and len(people) >= FEWEST_TESTED and can_train:
+            find_p = traits.find_trait_p if retrains else traits.find_fixed_p
+            X = self._describe_people(people, held_out) if retrains else predicted
+            Y, C = self.encode(people), self._design(people)
+            p = find_p(X, Y, C, units, n_permutations=held_out.n_permutations, seed=held_out.seed)
+        name = traits.STATISTIC if retrains else traits.FIXED_STATISTIC
+        return {
+            "permutation_p": p,
+            "permutation": {"n_permutations": held_out.n_permutations, "retrained": retrains, "name": name},
+        }
 
     def _describe_people(self, people: list[str], held_out: HeldOut) -> np.ndarray:
         """(n_people, n_predictors) connectivity in the tested runs. One run is in memory at a time."""
@@ -223,10 +228,9 @@ class Groups(Trait):
         return {unit: "+".join(sorted(own)) for unit, own in found.items()}
 
     def check_trainable(self) -> None:
-        super().check_trainable()
-        counts = Counter(self.observed.values())
-        if len(self.groups) < 2 or min(counts.values()) < FEWEST_IN_GROUP:
+        if len(self.groups) < 2:
             raise UntrainableError(f"--target {self.column} needs two groups of {FEWEST_IN_GROUP} people or more.")
+        super().check_trainable()
 
     def _expand(self, outputs: np.ndarray) -> np.ndarray:
         return outputs if self.groups[2:] else np.hstack([-outputs, outputs])
