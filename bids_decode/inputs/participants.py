@@ -37,7 +37,7 @@ def _read(datasets: Datasets, people: Sequence[str] = ()) -> tuple[Table, list[s
 def read_groups(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, str | None]:
     """Each person's group. Spellings that may mean the same are one group, which can never leak."""
     table, labels = _read(datasets, people)
-    spellings = [group and _fold(group) for group in table.text(column)]
+    spellings = [group and fold_text(group) for group in table.text(column)]
     names = {_normalise(spelling): spelling for spelling in sorted(filter(None, spellings), reverse=True)}
     groups = [spelling and names[_normalise(spelling)] for spelling in spellings]
     return dict.fromkeys(labels) | _one_each(table, column, labels, groups, people)
@@ -89,11 +89,11 @@ def read_column(datasets: Datasets, column: str, people: Sequence[str]) -> dict[
     if table.holds_numbers(column):
         return _read_numbers(table, column, labels, people)
     cells = [None if (cell or "").lower() in UNKNOWN else cell for cell in table.text(column)]
-    spellings = {_fold(cell): cell for cell, _ in Counter(filter(None, cells)).most_common()[::-1]}
-    return _one_each(table, column, labels, [cell and spellings[_fold(cell)] for cell in cells], people)
+    spellings = {fold_text(cell): cell for cell, _ in Counter(filter(None, cells)).most_common()[::-1]}
+    return _one_each(table, column, labels, [cell and spellings[fold_text(cell)] for cell in cells], people)
 
 
-def _fold(text: str) -> str:
+def fold_text(text: str) -> str:
     return "".join(text.split()).casefold()
 
 

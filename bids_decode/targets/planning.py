@@ -12,7 +12,7 @@ import pandas as pd
 
 from bids_decode.events import REST, Event, order_states, qualify
 from bids_decode.inputs.inspection import CheckedRun
-from bids_decode.inputs.participants import has_column, read_column
+from bids_decode.inputs.participants import fold_text, has_column, read_column
 from bids_decode.inputs.study import Study
 from bids_decode.outputs.basis import ALL_TASKS
 from bids_decode.outputs.model import StoredModel
@@ -23,7 +23,7 @@ from bids_decode.targets.ratings import Ratings
 from bids_decode.targets.states import States
 from bids_decode.targets.trait import FEWEST_IN_GROUP, Groups, Measure, Trait
 
-NAMES_OF_CONTROLS = re.compile(r"control|ctrl|ctl|healthy|(hc|td|no|none|false|placebo|sham)$", re.IGNORECASE)
+NAMES_OF_CONTROLS = re.compile(r"control|ctrl|healthy|^(ctl|hc|td|no|none|false|placebo|sham)$", re.IGNORECASE)
 FEW_TRIALS = 10
 UNEQUAL = 3  # times as many trials in the commonest condition as in the rarest
 MOST_LISTED = 10
@@ -86,11 +86,11 @@ def _plan_trait(
     if applied:  # it can do without the truth
         known = read_column(datasets, column, ()) if has_column(datasets, column) else {}
         groups = applied.options.get("groups")
-        observed = {
-            own: known[own]
-            for own in people
-            if (known.get(own) in groups if groups else isinstance(known.get(own), float))
-        }
+        spellings = {fold_text(group): group for group in groups or ()}
+        values = {own: spellings.get(fold_text(str(known[own])), known[own]) for own in people if own in known}
+        observed = {own: v for own, v in values.items() if (v in groups if groups else isinstance(v, float))}
+        if others := sorted({str(values[own]) for own in values.keys() - observed.keys()}):
+            notes.append(f"The model does not know {column} {_abridge(others)}, so those people are not scored.")
         fields = _describe(study, settings, task, runs)
         fields |= {"notes": notes, "column": column, "observed": observed}
         return Groups(**fields, groups=groups) if groups else Measure(**fields)
@@ -112,7 +112,7 @@ def _plan_trait(
         design = np.column_stack([np.ones(len(table)), design])
         fields["covariates"] = dict(zip(table.index, design, strict=True))
     # With two groups the second is the positive one, so that those whom others are compared with come first.
-    groups = sorted(set(table[column]), key=lambda name: (not NAMES_OF_CONTROLS.match(name), name)) if is_text else []
+    groups = sorted(set(table[column]), key=lambda name: (not NAMES_OF_CONTROLS.search(name), name)) if is_text else []
     return Groups(**fields, groups=groups) if is_text else Measure(**fields)
 
 
