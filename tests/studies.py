@@ -2,7 +2,10 @@
 
 import io
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -39,6 +42,17 @@ def dry_run(capsys, study, *options, code=0):
         assert not decode(study, Path(folder) / "out", "--dry-run", *options, code=code).exists()
     printed = capsys.readouterr()
     return read_tsv(io.StringIO(printed.out)).set_index("run") if printed.out else None, printed.err
+
+
+def validate(out):
+    validator = Path(sys.executable).with_name("bids-validator-deno")
+    done = subprocess.run(
+        [validator, out, "--ignoreWarnings"],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"DENO_NO_UPDATE_CHECK": "1"},
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def write(path, content):

@@ -1,10 +1,6 @@
 import json
-import os
 import re
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -21,6 +17,7 @@ from studies import (
     read_predictions,
     read_tsv,
     snapshot,
+    validate,
     write,
     write_image,
     write_meshes,
@@ -29,17 +26,6 @@ from studies import (
 )
 
 from bids_decode.simulate.study import simulate_study
-
-
-def validate(out):
-    validator = Path(sys.executable).with_name("bids-validator-deno")
-    done = subprocess.run(
-        [validator, out, "--ignoreWarnings"],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"DENO_NO_UPDATE_CHECK": "1"},
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def match(truth, found):
