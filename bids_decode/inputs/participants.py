@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
@@ -83,8 +84,15 @@ def has_column(datasets: Datasets, column: str) -> bool:
         return False
 
 
+def list_columns(datasets: Datasets) -> list[str]:
+    try:
+        return list(filter(None, _read(datasets)[0].columns))
+    except MissingInputError:
+        return []
+
+
 def read_column(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, Any]:
-    """The number or the text of each person who has one. Texts that differ only in case or spacing are one."""
+    """The number or the text of each person who has one. Texts that differ in case, spacing or a full stop are one."""
     table, labels = _read(datasets, people)
     if table.holds_numbers(column):
         return _read_numbers(table, column, labels, people)
@@ -94,7 +102,7 @@ def read_column(datasets: Datasets, column: str, people: Sequence[str]) -> dict[
 
 
 def fold_text(text: str) -> str:
-    return "".join(text.split()).casefold()
+    return "".join(unicodedata.normalize("NFKC", text).split()).casefold().rstrip(".") or text
 
 
 def read_all_traits(datasets: Datasets) -> dict[str, dict[str, float]]:

@@ -2,9 +2,9 @@
 
 from itertools import islice
 
-from bids_decode.errors import UsageError, UserError
+from bids_decode.errors import DataError, UsageError, UserError
 from bids_decode.inputs.pairing import Index
-from bids_decode.inputs.participants import has_column, read_column
+from bids_decode.inputs.participants import has_column, list_columns, read_column
 from bids_decode.settings import Settings
 from bids_decode.settings.conflicts import find_conflicts, find_trait_conflicts
 from bids_decode.tables import read_table
@@ -16,15 +16,13 @@ def resolve_target(settings: Settings, index: Index) -> Settings:
     column = settings.decoding.target
     if column is None or settings.decoding.model:
         return settings
-    is_numeric = None if has_column(index.datasets, column) else _find_in_events(index, column)
-    if is_numeric is None:
+    if has_column(index.datasets, column):
         _refuse(list(find_trait_conflicts(settings.as_options(), settings.changed())))
-        classes = {value for value in read_column(index.datasets, column, ()).values() if isinstance(value, str)}
-        return (
-            _use_only(settings, "linear", f"--target {column} has {len(classes)} groups")
-            if len(classes) > 2
-            else settings
-        )
+        groups = {value for value in read_column(index.datasets, column, ()).values() if isinstance(value, str)}
+        if len(groups) > 2:
+            return _use_only(settings, "linear", f"--target {column} has {len(groups)} groups")
+        return settings
+    is_numeric = _find_in_events(index, column)
     if settings.decoding.covariates:
         raise UsageError(f"--covariates differ between people, and --target {column} is predicted within them.")
     settings = settings.with_options(target_is_of_events=True)
@@ -37,20 +35,27 @@ def resolve_target(settings: Settings, index: Index) -> Settings:
     return settings.with_options(label_column=(column,))
 
 
-def _find_in_events(index: Index, column: str) -> bool | None:
-    """Whether the column holds numbers; None if no events have it."""
+def _find_in_events(index: Index, column: str) -> bool:
+    """Whether the column holds numbers, in the first table of events that has a value in it."""
     runs = (run for label in index.participants for run in index.list_runs(label))
     paths = dict.fromkeys(
         run.events[0] for run in islice(runs, 10 * MOST_FILES) if run.events and run.events[0].suffix == ".tsv"
     )
+    columns, faults = dict[str, None](), []
     for path in islice(paths, MOST_FILES):
         try:
             table = read_table(path, required=["onset", "duration"])
-        except UserError:
-            continue  # it is reported with its run, if that is selected
+        except UserError as error:
+            faults.append(str(error))  # if another table has the column, this one is reported with its run
+            continue
         if table.has(column) and any(table.text(column)):
             return table.holds_numbers(column)
-    return None
+        columns |= dict.fromkeys(filter(None, table.columns))
+    traits = ", ".join(list_columns(index.datasets)) or "none"
+    raise DataError(
+        f"--target {column} names no column with values. The columns of participants.tsv are {traits}, and those of "
+        f"the events are {', '.join(columns) or 'none'}. {' '.join(faults[:1])}".rstrip()
+    )
 
 
 def _use_only(settings: Settings, decoder: str, reason: str) -> Settings:

@@ -3,7 +3,7 @@ from studies import write
 
 from bids_decode.errors import DataError
 from bids_decode.inputs.datasets import Datasets
-from bids_decode.inputs.participants import read_all_traits, read_groups, read_trait
+from bids_decode.inputs.participants import read_all_traits, read_column, read_groups
 
 
 def group(root, *families):
@@ -26,4 +26,4 @@ def test_a_row_for_each_session_is_ambiguous_only_in_columns_that_change(tmp_pat
     assert read_groups(datasets, "family", ["1", "2"]) == {"1": "f0", "2": "f1"}
     assert read_all_traits(datasets) == {"iq": {"1": 100, "2": 90}}
     with pytest.raises(DataError, match=r"line 3: sub-1 has age 21\.0 here and 20\.0"):
-        read_trait(datasets, "age", ["1", "2"])
+        read_column(datasets, "age", ["1", "2"])

@@ -6,7 +6,12 @@ from studies import compute, dry_run
 from target_studies import write_frame, write_people, write_rated
 
 CASES = {
-    "no such column": ("rated", "--target missing", 65, "missing"),
+    "no such column": (
+        "rated",
+        "--target missing",
+        65,
+        "age, and those of the events are onset, duration, trial_type, rating",
+    ),
     "a rating by frames": ("rated", "--target rating --decoder linear", 64, "only --decoder trials"),
     "a rating with covariates": ("rated", "--target rating --covariates age", 64, "predicted within them"),
     "a rating that never varies": ("rated", "--target duration", 65, "does not vary"),

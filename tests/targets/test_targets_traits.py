@@ -15,7 +15,7 @@ THREE = np.arange(18) // 6
 
 def write_groups(root, seed=0):
     diagnoses = np.where(IS_PATIENT, "Patient", "Typical control").tolist()
-    diagnoses[3], diagnoses[4] = "patient ", "typical  control"
+    diagnoses[3], diagnoses[4], diagnoses[6] = "patient ", "typical  control", "Patient."
     table = {"diagnosis": diagnoses, "kind": np.array(list("abc"))[THREE], "score": 50 + 10 * THREE + IS_PATIENT}
     table["family"] = np.arange(18) // 2
     return write_people(root, table, np.column_stack([IS_PATIENT, THREE - 1]), seed=seed)
