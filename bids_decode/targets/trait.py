@@ -252,6 +252,10 @@ class Groups(Trait):
     def measure(
         self, people: list[str], predicted: np.ndarray, held_out: HeldOut
     ) -> tuple[dict[str, Any], dict[str, Any]]:
+        if self.covariates:
+            # A group has no adjusted value to be scored against, so the scores are adjusted in its place.
+            left = traits.remove_covariates(predicted, self._design(people), np.ones(len(people), bool))
+            predicted = left + predicted.mean(axis=0)
         columns = {"predicted": np.array(self.groups)[self._expand(predicted).argmax(axis=1)]}
         columns |= {f"score_{group}": own for group, own in zip(self.outputs, predicted.T, strict=True)}
         if not self.observed.keys() & people:

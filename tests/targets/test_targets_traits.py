@@ -108,3 +108,13 @@ def test_a_covariate_that_alone_carries_a_trait_is_removed(tmp_path):
     assert "sub-000 is left out: their age is n/a." in metrics["notes"]
     assert metrics["covariates_r"] > 0.6 > 0.4 > metrics["spearman_r"]
     assert metrics["permutation_p"] > 0.05
+
+
+def test_the_scores_of_groups_owe_nothing_to_a_covariate(tmp_path):
+    age = np.linspace(0, 2, 18)
+    table = {"kind": np.where(age > 1, "old", "young"), "age": age}
+    study = write_people(tmp_path / "study", table, age)
+    out = compute(study, tmp_path / "out", "--target", "kind", "--covariates", "age", *LINEAR)
+    metrics = read_metrics(out)
+    assert abs(np.corrcoef(read_people(out)["score_young"], age)[0, 1]) < 1e-3
+    assert metrics["trait_controls"]["covariates"] > 0.95 > 0.7 > metrics["auc"]
