@@ -232,11 +232,8 @@ class Groups(Trait):
             raise UntrainableError(f"--target {self.column} needs two groups of {FEWEST_IN_GROUP} people or more.")
         super().check_trainable()
 
-    def _expand(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs if self.groups[2:] else np.hstack([-outputs, outputs])
-
     def tabulate(self, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray) -> tuple[pd.DataFrame, float | None]:
-        predicted = np.array(self.groups)[self._expand(outputs).argmax(axis=1)]
+        predicted = np.array(self.groups)[traits.score_each_group(outputs).argmax(axis=1)]
         table = pd.DataFrame(
             {"onset": run.onsets.round(6), "state": self.observed.get(run.participant), "predicted": predicted}
         )
@@ -244,7 +241,7 @@ class Groups(Trait):
 
     def _score(self, people: list[str], values: np.ndarray) -> Any:
         labels = pd.Index(self.groups).get_indexer([self.observed.get(label) for label in people])
-        return score_trials([Samples(values, labels, labels >= 0, 0, "")], [self._expand(values)])
+        return score_trials([Samples(values, labels, labels >= 0, 0, "")], [traits.score_each_group(values)])
 
     def relate(self, people: list[str], values: np.ndarray) -> float:
         return self._score(people, values).auc
@@ -256,7 +253,7 @@ class Groups(Trait):
             # A group has no adjusted value to be scored against, so the scores are adjusted in its place.
             left = traits.remove_covariates(predicted, self._design(people), np.ones(len(people), bool))
             predicted = left + predicted.mean(axis=0)
-        columns = {"predicted": np.array(self.groups)[self._expand(predicted).argmax(axis=1)]}
+        columns = {"predicted": np.array(self.groups)[traits.score_each_group(predicted).argmax(axis=1)]}
         columns |= {f"score_{group}": own for group, own in zip(self.outputs, predicted.T, strict=True)}
         if not self.observed.keys() & people:
             return {"groups": self.groups, "auc": None, "balanced_accuracy": None}, columns

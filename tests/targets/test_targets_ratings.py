@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from studies import compute, read_metrics, read_predictions
-from target_studies import QUICK, write_rated
+from studies import compute, read_metrics, read_predictions, read_tsv
+from target_studies import QUICK, TR, write_rated
+
+from bids_decode import load_model
 
 RATING = ("--target", "rating", *QUICK)
 
@@ -70,6 +72,9 @@ def test_a_stored_model_predicts_new_people(results, tmp_path):
     assert (metrics["training"], metrics["n_trials"]) == ("applied", 48)
     assert metrics["r"] > 0.5
     assert metrics["permutation_p"] < 0.01
+    signals, events = (min(new.rglob(f"*_{suffix}.tsv")) for suffix in ("timeseries", "events"))
+    written = read_tsv(min((tmp_path / "out").rglob("*_predictions.tsv")))["predicted"]
+    np.testing.assert_allclose(load_model(results).predict(read_tsv(signals), tr=TR, events=events), written, atol=5e-3)
 
 
 def test_a_stored_model_gives_its_own_people_their_held_out_predictions(study, results, tmp_path):

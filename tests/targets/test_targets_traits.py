@@ -81,6 +81,7 @@ def test_three_groups_with_families(study, tmp_path):
     assert metrics["auc"] > 0.8
     new = write_people(tmp_path / "new", {}, [[0, -1], [0, 0], [0, 1]], seed=1)
     assert read_people(compute(new, tmp_path / "applied", "--model", out))["predicted"].tolist() == ["a", "b", "c"]
+    assert set(load_model(out).predict(read_tsv(max(new.rglob("*timeseries.tsv"))), tr=TR)) == {"c"}
 
 
 def test_a_stored_model_of_a_number_needs_no_truth(study, tmp_path):
