@@ -22,13 +22,17 @@ from bids_decode.pipeline.analyses.planning import announce_folds, draw_all_fold
 from bids_decode.pipeline.call import Call
 from bids_decode.report.cautions import (
     describe_balanced,
+    describe_transfer,
     judge_group,
     judge_groups,
     judge_ratings,
     judge_trials,
     list_limits,
     list_rivals,
+    suggest_within,
 )
+from bids_decode.report.results import Result
+from bids_decode.report.verdicts import Finding, judge_frames
 from bids_decode.report.wording import p_value
 from bids_decode.spreadsheet import format_table
 
@@ -89,10 +93,17 @@ def announce_study(call: Call) -> None:
         logger.warning(note)
 
 
-def announce_scores(name: str, record: Record) -> None:
-    logger.info("%s: %s", name, record["model_summary"])
+def _announce_setting(name: str, record: Record) -> None:
+    """What must be known before the score."""
+    if transfer := describe_transfer(record):
+        logger.info("%s: %s.", name, transfer)
     for rival in list_rivals(record):
         logger.warning("%s: %s", name, rival)
+
+
+def announce_scores(name: str, record: Record) -> None:
+    logger.info("%s: %s", name, record["model_summary"])
+    _announce_setting(name, record)
     if "r" in record:
         logger.info("%s: %s", name, judge_ratings(record))
     elif "groups" in record and record["n_observed"]:
@@ -107,21 +118,24 @@ def announce_scores(name: str, record: Record) -> None:
         )
         logger.info("%s: held-out accuracy %.3f (%s).", name, record["accuracy"], others)
         if among := record["conditions"]:
-            logger.info("%s: that counts rest as a state. Among conditions, %s.", name, describe_balanced(among))
+            logger.info("%s: with rest left out, %s.", name, describe_balanced(among))
+        if judge_frames(Result(Path(), name, record), None) == Finding.REST:
+            logger.warning("%s: it only tells task from rest, as far as these data show.", name)
         if record["clock_is_near"]:
             logger.warning(
                 "A clock that sees no brain data, only a run's order of blocks, gets %.3f, so this design cannot "
                 "separate brain from schedule.",
                 max(record["controls"]["clock"], record["orders"]["clock_by_order"]),
             )
+    if advice := suggest_within(record):
+        logger.info("%s: %s", name, advice)
     for limit in list_limits(record):
         logger.warning("%s: %s", name, limit)
 
 
 def announce_group(record: Record) -> None:
     name = f"task-{record['task']}, {record['title']} within each participant"
-    for rival in list_rivals(record):
-        logger.warning("%s: %s", name, rival)
+    _announce_setting(name, record)
     logger.info("%s: %s", name, judge_group(record))
 
 

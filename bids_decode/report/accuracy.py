@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from bids_decode.report import drawing
 from bids_decode.report.drawing import ACCENT, BRIGHT, FAINT, INK, MUTED, WIDTH, Chart, colour_states
 from bids_decode.report.results import Result
-from bids_decode.report.wording import capital, number, p_value, percent, shorten, shorten_all
+from bids_decode.report.wording import capital, percent, shorten_all
 
 CONTROLS = {
     "reordered": "Blocks reordered",
@@ -95,8 +95,8 @@ def rank_people(result: Result, series: dict[str, tuple[str, str, str]]) -> Char
         drawing.name_columns(axes, labels)
         axes.set_xlim(-0.7, len(labels) - 0.3)
     else:
-        axes.set_xlabel(f"{capital(result.unit)}s, from the lowest accuracy to the highest")
-    drawing.scale_accuracy(axes, "y", capital(score.replace("_", " ")))
+        axes.set_xlabel(f"{capital(result.unit)}s, from the lowest score to the highest")
+    drawing.scale_score(axes, "y", score)
     drawing.add_legend(figure, handles, [label for label, *_ in series.values()])
     return Chart(figure, result.files(f"{result.unit}s"))
 
@@ -130,6 +130,15 @@ def draw_confusion(result: Result, others: Sequence[Result]) -> Chart:
     return Chart(figure, [file for own in (result, *others) for file in own.files("confusion")])
 
 
+def draw_lone_matrix(counts: np.ndarray, colours: dict[str, str]) -> tuple[Figure, Axes]:
+    margin = drawing.measure(shorten_all(colours, LONGEST_IN_MATRIX)) + 0.55
+    side = min(max(2.2, 0.45 * len(counts)), WIDTH - margin - 0.3)
+    left = (WIDTH + margin - side) / 2
+    figure, (axes,) = drawing.make_grid(height=side, widest=side, left=left, right=0, top=0.1, bottom=margin)
+    draw_matrix(axes, counts, colours, side)
+    return figure, axes
+
+
 def draw_matrix(axes: Axes, counts: np.ndarray, colours: dict[str, str], side: float) -> None:
     """Each row in percent, in a square of `side` inches, with the states' colours along two edges."""
     shares, edges = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1), np.arange(len(counts) + 1) - 0.5
@@ -159,20 +168,3 @@ def _draw_large_matrix(axes: Axes, shares: np.ndarray, labels: Sequence[str]) ->
     axes.set_yticks(range(0, len(labels), step), labels[::step], size=8)
     axes.set_xticks(range(0, len(labels), step), labels[::step], size=8, rotation=90)
     axes.figure.colorbar(image, ax=axes, fraction=0.07, pad=0.02, shrink=0.4, aspect=25, format="{x:g}%")
-
-
-def draw_trait(result: Result) -> Chart:
-    table, metrics, target = result.table("traits"), result.metrics, shorten(result.metrics["target"])
-    has_motion = metrics["motion_r"] is not None
-    figure, grid = drawing.make_grid(1 + has_motion, n_columns=2, height=3, left=0.9, gap=(1, 0))
-    observed = table["observed"]
-    style: dict[str, Any] = {"s": 18, "alpha": 0.7, "linewidths": 0}
-    grid[0].scatter(observed, table["predicted"], color=ACCENT, **style)
-    grid[0].plot(*[[observed.min(), observed.max()]] * 2, color=FAINT, zorder=0)
-    title = f"r = {number(metrics['spearman_r'])}, one-sided {p_value(metrics['permutation_p'])}"
-    grid[0].set(title=title, xlabel=f"Observed {target}", ylabel=f"Predicted {target}")
-    if has_motion:
-        grid[1].scatter(observed, table["mean_fd"], color=MUTED, **style)
-        title = f"Head motion alone: |r| = {number(metrics['motion_r'])}"
-        grid[1].set(title=title, xlabel=f"Observed {target}", ylabel="Mean framewise displacement (mm)")
-    return Chart(figure, result.files("traits"))

@@ -33,6 +33,8 @@ class Maps:
     """(n_maps, n_locations) `values` and the files that hold them.
 
     own_scales : each map is shown up to its own peak, as one scale would leave the weaker maps empty
+    faintest : the share of the colour scale under which nothing is drawn
+    is_contrast : both signs have a meaning, even if only one occurs
     """
 
     title: str
@@ -41,10 +43,12 @@ class Maps:
     values: np.ndarray
     files: Sequence[str]
     own_scales: bool = False
+    faintest: float = FAINTEST
+    is_contrast: bool = False
 
     @property
     def is_signed(self) -> bool:
-        return bool((self.values < 0).any())
+        return self.is_contrast or bool((self.values < 0).any())
 
     @property
     def limits(self) -> np.ndarray:
@@ -55,9 +59,9 @@ class Maps:
         return np.full(len(sizes), np.quantile(sizes[sizes > 0], 0.999, method="higher"))
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def find_brain(path: Path, template_hash: str) -> Brain | None:
-    """That of a basis file, kept for the next page; None where there is nothing to draw on."""
+    """That of a basis file, kept for the next result or page; None where there is nothing to draw on."""
     basis = load_basis(path)
     if isinstance(basis.space, VolumeSpace):
         return VolumeBrain(basis.space, is_mni=basis.space_name.startswith("MNI152"))
@@ -65,6 +69,11 @@ def find_brain(path: Path, template_hash: str) -> Brain | None:
         return SurfaceBrain(basis.space, meshes) if (meshes := find_meshes(basis)) else None
     centres = basis.array("centres")
     return None if centres is None else MarkerBrain(centres)
+
+
+def name_brain(brain: Brain | None) -> str | None:
+    """What the templates know it by."""
+    return type(brain).__name__ if brain else None
 
 
 def see_through(brain: Brain) -> Brain:
@@ -90,12 +99,12 @@ def _arrange(
 
 
 def draw_maps(brain: Brain, maps: Maps) -> Chart:
-    values, limit, unit, titles = maps.values, maps.limits[0], maps.unit, shorten_all(maps.labels, 24)
+    values, limit, unit, titles = maps.values, maps.limits[0], maps.unit, shorten_all(maps.labels, 24 if maps.own_scales else 40)
     if maps.own_scales:
         titles = [f"{title} (peak {np.abs(own).max():.3g})" for title, own in zip(titles, values, strict=True)]
         values, limit, unit = values / maps.limits[:, None], 1, f"{unit}, as a share of each map's peak"
     colours = ScalarMappable(Normalize(-limit * maps.is_signed, limit), RAMPS[maps.is_signed])
-    shown = np.where(np.abs(values) >= FAINTEST * limit, values, 0)
+    shown = np.where(np.abs(values) >= maps.faintest * limit, values, 0)
     n_columns, focus = min(len(values), 2 if brain.aspect > 2.8 else 3), np.square(shown).max(axis=0)
     figure = _arrange(brain, dict(zip(titles, shown, strict=True)), colours, focus, n_columns, bottom=0.7)
     beyond = ("max", "both")[maps.is_signed] if np.abs(values).max() > limit else "neither"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bids_decode.evaluation.scoring import is_near
 from bids_decode.report.wording import count, number, p_value, percent, seconds
 
 SIGNIFICANCE = 0.05
@@ -16,6 +17,16 @@ UNEVEN_POSITION = (
     "A trial's place in the run alone gets {} with no brain data, so the conditions also differ in when they come. "
     "Test on runs that spread each condition over their whole length."
 )
+POOLED_POSITION = (
+    "A trial's place in the run alone gets {} with no brain data, so the conditions also differ in when they come."
+)
+NUISANCES = {
+    "position": "A trial's place in the run",
+    "duration": "A trial's duration",
+    "motion": "Head motion",
+    "amount": "The amount of usable data",
+}
+FEWEST_TO_FLIP = 5  # people; four have 16 patterns of signs, so no p under 0.05
 
 
 def describe_balanced(scores: dict[str, Any]) -> str:
@@ -34,9 +45,7 @@ def can_test(metrics: dict[str, Any]) -> bool:
 
 def tells_apart(metrics: dict[str, Any]) -> bool:
     """Whether the permutation test of a trial decoder shows it, and the decoder itself is above chance."""
-    if not can_test(metrics):
-        return False
-    return metrics["permutation_p"] < SIGNIFICANCE and metrics["balanced_accuracy"] > metrics["balanced_chance"]
+    return can_test(metrics) and shows_effect(metrics)
 
 
 def judge_trials(metrics: dict[str, Any]) -> str:
@@ -63,6 +72,10 @@ def judge_trials(metrics: dict[str, Any]) -> str:
     return f"{verdict} ({p_value(test['p'])} by permutation): held-out {scores}."
 
 
+def name_tasks(tasks: list[str]) -> str:
+    return f"the {' and '.join(tasks)} task{'s' * (len(tasks) > 1)}"
+
+
 def describe_transfer(metrics: dict[str, Any]) -> str | None:
     """What a decoder was trained and tested on, where the two differ."""
     select, test_select = metrics.get("select"), metrics.get("test_select")
@@ -72,7 +85,10 @@ def describe_transfer(metrics: dict[str, Any]) -> str | None:
     if test_select:
         trained.append(f"events with {' and '.join(select)}" if select else "all events")
         tested.append(f"events with {' and '.join(test_select)}")
-    if metrics["tested_on_other_runs"]:
+    if metrics.get("trained_tasks") != metrics.get("tested_tasks") and metrics["trained_tasks"]:
+        trained.append(name_tasks(metrics["trained_tasks"]))
+        tested.append(name_tasks(metrics["tested_tasks"]))
+    elif metrics["tested_on_other_runs"]:
         trained.append("one set of runs")
         tested.append("another set of runs")
     source = "beforehand" if metrics["training"] == "applied" else f"on {' in '.join(trained)}"
@@ -81,19 +97,72 @@ def describe_transfer(metrics: dict[str, Any]) -> str | None:
 
 def list_rivals(metrics: dict[str, Any]) -> list[str]:
     """The nuisances that do about as well as the decoder. They are said before its score."""
-    test = metrics.get("permutation")
-    is_unshared = test is not None and test.get("n_orders", 0) >= metrics["n_runs"]
-    sentences = RIVALS | {"position": UNEVEN_POSITION} if is_unshared else RIVALS
-    describe = (lambda r: f"r = {number(r)}") if "r" in metrics else percent
-    rivals = [sentences[name].format(describe(metrics["controls"][name])) for name in metrics.get("rivals", ())]
+    if metrics.get("n_observed"):
+        return [_describe_trait_rival(metrics, name) for name in find_trait_rivals(metrics)]
+    scores = {name: metrics["controls"][name] for name in metrics.get("rivals", ())}
+    if "r" in metrics:
+        return [_blame(name, metrics["target"], f"r = {number(r)}") for name, r in scores.items()]
     if metrics.get("motion_is_near"):
-        score = percent(metrics["controls"]["motion"])
-        rivals.append(f"Head motion alone gets {score} with no brain data, so it may explain this result.")
-    for key, name in {"motion_r": "Head motion", "amount_r": "The amount of usable data"}.items():
-        if metrics.get(key) and 0 < (metrics.get("spearman_r") or 0) <= metrics[key]:
-            size = number(metrics[key])
-            rivals.append(f"{name} alone follows {metrics['target']} at |r| = {size}, so it may explain this result.")
-    return rivals
+        scores["motion"] = metrics["controls"]["motion"]
+    sentences, test = dict(RIVALS), metrics.get("permutation")
+    if "people" in metrics:
+        sentences["position"] = POOLED_POSITION
+    elif test is not None and test["n_orders"] >= metrics["n_runs"]:
+        sentences["position"] = UNEVEN_POSITION
+    return [sentences[name].format(percent(score)) for name, score in scores.items()]
+
+
+def _blame(nuisance: str, target: str, score: str) -> str:
+    return f"{NUISANCES[nuisance]} alone follows {target} at {score}, so it may explain this result."
+
+
+def list_trait_controls(metrics: dict[str, Any]) -> dict[str, float]:
+    """Those that could be scored: by AUC for groups, and by Spearman's r for a number."""
+    if "groups" in metrics:
+        controls = metrics["trait_controls"]
+    else:
+        controls = {name: metrics.get(f"{name}_r") for name in ("motion", "amount", "covariates")}
+    return {name: score for name, score in controls.items() if score is not None}
+
+
+def find_trait_rivals(metrics: dict[str, Any]) -> list[str]:
+    """A decoder at chance has no result for motion to explain, but its covariates may still be what predicts."""
+    score, chance = _find_score(metrics)
+    if score is None:
+        return []
+    return [
+        name
+        for name, control in list_trait_controls(metrics).items()
+        if (is_near(control, score, chance) or control >= score > chance) and (score > chance or name == "covariates")
+    ]
+
+
+def _describe_trait_rival(metrics: dict[str, Any], name: str) -> str:
+    target, size = metrics["target"], number(list_trait_controls(metrics)[name])
+    if name != "covariates":
+        return _blame(name, target, f"an AUC of {size}" if "groups" in metrics else f"|r| = {size}")
+    score = f"an AUC of {size}" if "groups" in metrics else f"r = {size}"
+    return (
+        f"The covariates alone ({', '.join(metrics['covariates'])}) predict {target} at {score}, about as well as the "
+        "brain or better. The decoder learned only what they leave."
+    )
+
+
+def suggest_within(metrics: dict[str, Any]) -> str | None:
+    """For trials that were not decoded across people, each of whom has the runs to be decoded alone."""
+    if metrics.get("sample") != "trial" or metrics.get("within") or metrics["training"] == "applied":
+        return None
+    score, chance = _find_score(metrics)
+    if score is None or not 2 <= metrics["n_participants"] <= metrics["n_runs"] / 2:
+        return None
+    low = metrics["r_interval" if "r" in metrics else "balanced_accuracy_interval"][0]
+    has_failed = not shows_effect(metrics) if can_test(metrics) else (low or 0) <= chance
+    if not has_failed:
+        return None
+    return (
+        "Fine patterns often differ between people, and these have several runs each. "
+        "Try --within-participant, which decodes each person alone and then tests the group."
+    )
 
 
 def list_limits(metrics: dict[str, Any]) -> list[str]:
@@ -116,38 +185,68 @@ def list_limits(metrics: dict[str, Any]) -> list[str]:
     return limits
 
 
+def _find_score(metrics: dict[str, Any]) -> tuple[float | None, float]:
+    """The main score of a result that has a permutation test, and its chance level."""
+    if "groups" in metrics:
+        return metrics["auc"], 0.5
+    for name in ("r", "spearman_r"):
+        if name in metrics:
+            return metrics[name], 0
+    return metrics["balanced_accuracy"], metrics.get("balanced_chance", 0)
+
+
+def shows_effect(metrics: dict[str, Any]) -> bool:
+    """Whether the permutation test is significant, and the score itself is above chance."""
+    (score, chance), p = _find_score(metrics), metrics.get("permutation_p")
+    if "n_distinct" in (metrics.get("permutation") or {}) and not can_test(metrics):
+        return False
+    return p is not None and score is not None and p < SIGNIFICANCE and score > chance
+
+
 def judge_group(metrics: dict[str, Any]) -> str:
     """Accuracy cannot truly lie below chance, so the group's test shows only that some people have an effect."""
-    n_people, p, own = metrics["n_participants"], metrics["permutation_p"], metrics["significant"]
-    scores = (
-        f"Mean balanced accuracy is {percent(metrics['balanced_accuracy'])} over {count(n_people, 'participant')} "
-        f"(chance {percent(metrics['balanced_chance'])})."
-    )
-    if own["n_people"]:
-        low, high = map(percent, own["interval"])
-        scores += (
-            f" {own['n_significant']} of {own['n_people']} are significant on their own (95% interval {low} to {high})."
-        )
-    if p is None:
-        return f"No test was run. {scores}"
-    if 2**n_people * SIGNIFICANCE > 1 or n_people == 1:
+    n_people, p = metrics["n_participants"], metrics["permutation_p"]
+    if not n_people:
+        return "Nobody has a score."
+    if 1 < n_people < FEWEST_TO_FLIP:
+        verdict = "A test across people needs five or more."
+    elif p is None:
+        verdict = "No test was run."
+    elif shows_effect(metrics):
         verdict = (
-            "Decoding is above chance in at least some people"
-            if tells_apart(metrics)
-            else "This does not show decoding above chance"
+            f"Decoding is above chance in {'at least some people' if n_people > 1 else 'this person'} ({p_value(p)})."
         )
-        return f"{verdict} ({p_value(p)}). {scores}"
-    return f"A test across people needs five or more. {scores}"
+    elif (metrics["n_permutations"] + 1) * SIGNIFICANCE <= 1:
+        verdict = "The test had too few permutations to show anything. Raise --permutations."
+    else:
+        verdict = f"This does not show decoding above chance ({p_value(p)})."
+    return f"{verdict} {_describe_group_scores(metrics)}"
+
+
+def _describe_group_scores(metrics: dict[str, Any]) -> str:
+    people, own = count(metrics["n_participants"], "participant"), metrics["significant"]
+    if "r" in metrics:
+        scores = f"Held-out predictions follow {metrics['target']} at a mean r of {number(metrics['r'])} over {people}."
+    else:
+        score, chance = percent(metrics["balanced_accuracy"]), percent(metrics["balanced_chance"])
+        scores = f"Mean balanced accuracy is {score} over {people} (chance {chance})."
+    if own["n_people"] < 2:
+        return scores
+    low, high = map(percent, own["interval"])
+    return (
+        f"{scores} {own['n_significant']} of {own['n_people']} {'is' if own['n_significant'] == 1 else 'are'} "
+        f"significant alone ({percent(own['share'])}; 95% interval {low} to {high})."
+    )
 
 
 def judge_ratings(metrics: dict[str, Any]) -> str:
-    target, p = metrics["target"], metrics["permutation_p"]
+    target, within = metrics["target"], "people and conditions" if metrics["n_participants"] > 1 else "conditions"
     low, high = map(number, metrics["r_interval"])
     scores = (
-        f"Within people and conditions, held-out predictions follow {target} at r = {number(metrics['r'])} "
+        f"Within {within}, held-out predictions follow {target} at r = {number(metrics['r'])} "
         f"(95% interval {low} to {high}; {count(metrics['n_trials'], 'trial')})."
     )
-    return f"{_judge_target(target, p, (metrics['r'] or 0) > 0)} {scores}"
+    return f"{_judge_target(metrics)} {scores}"
 
 
 def judge_groups(metrics: dict[str, Any]) -> str:
@@ -158,11 +257,11 @@ def judge_groups(metrics: dict[str, Any]) -> str:
     if "sensitivity" in metrics:
         sensitivity, specificity = percent(metrics["sensitivity"]), percent(metrics["specificity"])
         scores += f" For {metrics['positive']}, sensitivity is {sensitivity} and specificity {specificity}."
-    return f"{_judge_target(metrics['target'], metrics['permutation_p'], (metrics['auc'] or 0) > 0.5)} {scores}"
+    return f"{_judge_target(metrics)} {scores}"
 
 
-def _judge_target(target: str, p: float | None, is_above_chance: bool) -> str:
-    if p is None:
+def _judge_target(metrics: dict[str, Any]) -> str:
+    if (p := metrics["permutation_p"]) is None:
         return "No test was run."
-    shows = "shows" if p < SIGNIFICANCE and is_above_chance else "does not show"
-    return f"This {shows} that {target} can be predicted ({p_value(p)} by permutation)."
+    shows = "shows" if shows_effect(metrics) else "does not show"
+    return f"This {shows} that {metrics['target']} can be predicted ({p_value(p)} by permutation)."

@@ -62,6 +62,17 @@ def draw_covariates(result: Result) -> Chart:
     return Chart(figure, result.files("covariates", "associations"))
 
 
+def draw_calibration(result: Result) -> Chart:
+    table = result.table("calibration")
+    figure, (axes,) = drawing.make_grid(height=2.6, widest=2.6, left=3.3, top=0.1)
+    axes.plot([0, 1], [0, 1], color=FAINT, zorder=0)
+    sizes = 8 + 70 * table["n_frames"].to_numpy(float) / table["n_frames"].max()
+    axes.scatter(table["stated"], table["observed"], sizes, ACCENT, linewidths=0, clip_on=False)
+    drawing.scale_accuracy(axes, "x", "Stated probability")
+    drawing.scale_accuracy(axes, "y", "Share that was right")
+    return Chart(figure, result.files("calibration"))
+
+
 def draw_learning(result: Result) -> Chart:
     table = result.table("learning")
     losses = {column: style for column, style in LOSSES.items() if column in table}

@@ -165,6 +165,15 @@ def scale_accuracy(axes: Axes, direction: str, label: str = "Accuracy") -> None:
     getattr(axes, f"{direction}axis").set_major_formatter(PercentFormatter(1, decimals=0))
 
 
+def scale_score(axes: Axes, direction: str, score: str) -> None:
+    """For the column `score` of a table, which holds correlations or accuracies."""
+    if score != "r":
+        scale_accuracy(axes, direction, score.replace("_", " ").capitalize())
+        return
+    axes.set(**{f"{direction}label": "Correlation (r)"})
+    (axes.axvline if direction == "x" else axes.axhline)(0, color=MUTED, linewidth=0.6)
+
+
 def count_legend_columns(labels: Sequence[str]) -> int:
     return max(1, int((WIDTH - 0.8) / (measure(labels) + 0.55)))
 

@@ -95,7 +95,9 @@ def read_template(root: Path, basis: Basis) -> Maps:
     record = read_json(basis.path.with_suffix(".json")) if basis.path.with_suffix(".json").is_file() else {}
     images = [name for name in record.get("Files", ()) if "_probseg." in name and not name.endswith(".json")]
     file = (basis.path.parent / next(iter(images), basis.path.name)).relative_to(root).as_posix()
-    return Maps("Group networks", WEIGHT, basis.names, basis.maps().toarray(), [file])
+    places = basis.about.get("places")
+    names = [f"{name}: {place}" for name, place in zip(basis.names, places, strict=True)] if places else basis.names
+    return Maps("Group networks", WEIGHT, names, basis.maps().toarray(), [file])
 
 
 def draw_template(brain: Brain, template: Maps) -> dict[str, Chart]:

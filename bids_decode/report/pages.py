@@ -3,52 +3,36 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from bids_decode.errors import MissingInputError
-from bids_decode.events import order_states
+from bids_decode.events import REST, order_states
 from bids_decode.outputs.basis import load_basis
 from bids_decode.outputs.tables import read_tsv
-from bids_decode.report import accuracy, cautions, checks, drawing, inside, maps, wording
-from bids_decode.report.brains import find_brain
+from bids_decode.report import accuracy, cautions, checks, drawing, inside, maps, networks, wording
+from bids_decode.report.brains import find_brain, name_brain
 from bids_decode.report.drawing import Chart
+from bids_decode.report.parts import describe_results, unite
 from bids_decode.report.results import Result, read_json
 from bids_decode.report.timeline import draw_run
-from bids_decode.report.trials import describe_trials
-from bids_decode.report.verdicts import judge_frames
-from bids_decode.report.viewer import describe_viewer
+from bids_decode.report.viewer import Layer, describe_viewer
 
-# Each figure that needs only a result, under the table without which there is nothing to draw.
-FIGURES = {
-    "controls": ("participants", accuracy.draw_controls),
-    "people": ("participants", accuracy.draw_people),
-    "states": ("states", accuracy.draw_states),
-    "traits": ("traits", accuracy.draw_trait),
-    "errors": ("transitions", checks.draw_errors),
-    "covariates": ("covariates", checks.draw_covariates),
-    "learning": ("learning", checks.draw_learning),
-    "search": ("search", checks.draw_search),
-    "importance": ("importance", inside.draw_importance),
-    "embedding": ("embedding", inside.draw_embedding),
-    "cells": ("cells", inside.draw_cells),
-    "agreement": ("agreement", inside.draw_agreement),
-    "transfer": ("transfer", inside.draw_transfer),
-}
-SCORES = {"frame": "accuracy", "trial": "balanced_accuracy"}
 FILTERS = (
     *(wording.percent, wording.number, wording.p_value, wording.seconds, wording.count, wording.capital),
-    *(drawing.colour_states, inside.name_map, cautions.list_limits, cautions.list_rivals),
-    *(cautions.can_test, cautions.tells_apart, cautions.judge_trials, cautions.describe_balanced),
-    cautions.describe_transfer,
+    *(wording.describe_flips, drawing.colour_states, inside.name_map, cautions.list_limits, cautions.list_rivals),
+    *(cautions.can_test, cautions.tells_apart, cautions.describe_balanced, cautions.describe_transfer),
+    *(cautions.judge_trials, cautions.judge_group, cautions.judge_groups, cautions.judge_ratings),
+    *(cautions.list_trait_controls, cautions.find_trait_rivals, cautions.suggest_within, cautions.name_tasks),
 )
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("bids_decode.report"), autoescape=True)
 TEMPLATES.filters |= {function.__name__: function for function in FILTERS}
 TEMPLATES.tests["known"] = wording.is_known
 TEMPLATES.globals["most_named_states"] = accuracy.MOST_NAMED_STATES
+TEMPLATES.globals["min_repeatability"] = networks.MIN_REPEATABILITY
+TEMPLATES.globals["alpha"] = cautions.SIGNIFICANCE
 
 
 @dataclass(frozen=True)
@@ -80,109 +64,94 @@ def render_page(root: Path, summary: Path, *, figures: str | None) -> Page:
 
 
 def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
-    basis = load_basis(root / summary["basis"])
+    basis, tables, options = load_basis(root / summary["basis"]), summary["tables"], summary["options"]
     brain = find_brain(basis.path, basis.hash)
-    comparable = [Result(root, path, read_json(root / path)) for path in summary["comparable"]]
-    parts, viewed, charts = [], [], dict[str, Chart]()
-    results = [Result(root, path, read_json(root / path)) for path in summary["results"]]
-    tasks = list(dict.fromkeys(result.metrics["task"] for result in results))
-    for result in results:
-        part = _describe_result(result, results, comparable)
-        if brain:
-            found = maps.read_maps(result, basis)
-            part["charts"] |= maps.draw_result(result, basis, brain, found)
-            prefix = f"{result.metrics['task']}: " * (len(tasks) > 1)
-            viewed += [(rank, prefix + own.title, own) for rank, own in enumerate(found.values())]
-        parts.append(part)
-    # Every task's most telling maps come before any task's lesser ones, as the viewer may not hold them all.
-    sets = [(heading, own) for _, heading, own in sorted(viewed, key=lambda entry: entry[0])]
-    if brain and basis.kind == "networks":
+    results = _read_results(root, summary["results"])
+    parts, layers = describe_results(results, _read_results(root, summary["comparable"]), is_brief=False)
+    # People who are decoded alone have their own masks and networks, so the summary's basis is not everyone's.
+    is_personal = options.get("within_participant") and basis.kind in ("networks", "voxels") and not options["template"]
+    has_template = basis.kind == "networks" and not is_personal
+    charts = dict[str, Chart]()
+    if brain and has_template:
         template = maps.read_template(root, basis)
         charts |= maps.draw_template(brain, template)
-        sets.append((template.title, template))
-    if "quality" in summary["tables"]:
-        charts["quality"] = checks.draw_quality(root, summary["tables"]["quality"])
-    runs = read_tsv(root / summary["tables"]["runs"])
+        layers.append(Layer(template.title, template, brain))
+    if "quality" in tables:
+        charts["quality"] = checks.draw_quality(root, tables["quality"])
+    if "quality" in tables and not results:
+        charts["sizes"] = networks.draw_sizes(root, tables["quality"])
+    if "relmat" in tables:
+        charts["connectivity"] = networks.draw_connectivity(root, tables["relmat"])
+    runs = read_tsv(root / tables["runs"])
     return {
         "basis": basis,
-        "brain": type(brain).__name__ if brain else None,
-        "tasks": tasks,
+        "brain": name_brain(brain),
+        "options": options,
         "parts": parts,
         "charts": charts,
-        "viewer": describe_viewer(brain, sets),
+        "viewer": describe_viewer(layers),
+        "is_personal": is_personal,
+        "has_template": has_template,
+        "networks": networks.list_networks(root, basis, tables.get("quality")) if has_template else [],
         "runs": runs,
         "people": _list_people(runs, results),
     }
 
 
-def _describe_result(result: Result, shown: Sequence[Result], comparable: Sequence[Result]) -> dict[str, Any]:
-    same = ("frames", "task", "target")
-    others = [other for other in comparable if all(other.metrics[key] == result.metrics[key] for key in same)]
-    others = [other for other in others if other.sample == result.sample]
-    of_task = {own.sample: own for own in shown if own.metrics["task"] == result.metrics["task"]}
-    if result.sample == "trial":
-        # A condition has the colour that it has among the frames' states.
-        colours = drawing.colour_states(_unite(of_task.get("frame", result).states, result.states))
-        return {"result": result, "others": others} | describe_trials(result, colours)
-    return _describe_frames(result, others, of_task.get("trial"))
-
-
-def _unite(*lists: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(chain(*lists)))
-
-
-def _describe_frames(result: Result, others: Sequence[Result], trials: Result | None) -> dict[str, Any]:
-    charts: dict[str, Chart | None] = {name: draw(result) for name, (key, draw) in FIGURES.items() if result.has(key)}
-    if result.has("confusion"):
-        others = [other for other in others if other.has("confusion")]
-        charts["confusion"] = accuracy.draw_confusion(result, others)
-        charts["decoders"] = accuracy.draw_decoders([result, *others]) if others else None
-    return {
-        "result": result,
-        "others": others,
-        "trials": trials,
-        "finding": judge_frames(result, trials),
-        "charts": charts,
-        "states": result.table("states").to_dict("records") if result.has("states") else [],
-        "covariates": list(result.table("covariates")) if result.has("covariates") else [],
-        "owners": maps.list_owners(result),
-        "own_charts": maps.draw_own_brains(result),
-    }
+def _read_results(root: Path, paths: Sequence[str]) -> list[Result]:
+    return [Result(root, path, read_json(root / path)) for path in paths]
 
 
 def _list_people(runs: Any, results: Sequence[Result]) -> list[dict[str, Any]]:
     totals = runs.groupby("participant_id", sort=False).agg(
         n_runs=("name", "size"), n_frames=("n_frames", "sum"), n_usable=("n_usable", "sum"), mean_fd=("mean_fd", "mean")
     )
-    scores = [
-        result.table("participants").set_index("participant_id")[SCORES[result.sample]].to_dict()
-        for result in results
-        if result.has("participants")
-    ]
+    scores = [_list_scores(result) for result in results if result.has("participants")]
     return [
-        row | {"name": name, "accuracies": [own.get(name) for own in scores]}
+        row | {"name": name, "scores": [own.get(name, "n/a") for own in scores]}
         for name, row in totals.to_dict("index").items()
     ]
+
+
+def _list_scores(result: Result) -> dict[str, str]:
+    column = "accuracy" if result.kind == "frames" else result.score
+    return result.table("participants").set_index("participant_id")[column].map(result.format).to_dict()
 
 
 def _describe_participant(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
     runs, charts, brain = [], {}, None
     for run in summary["runs"]:
         about, trials = (_read_sidecar(root, run.get(key)) for key in ("predictions", "trial_predictions"))
-        conditions = trials.get("States", [])
+        conditions = trials.get("States") or []
         if about.get("States") or conditions:
-            states = _unite(about.get("States") or [], conditions)
+            states = unite(about.get("States") or [], conditions)
         else:
             states = _list_states(root, summary, run["task"])
         extra = {"states": states, "is_decoded": bool(about.get("States")), "chart": draw_run(root, run, states)}
         lag = about["Lag"] if about.get("States") else summary["lag"]
-        runs.append(run | extra | {"lag": lag, "decoder": about.get("Decoder")})
-    if networks := summary["networks"]:
+        extra |= {"lag": lag, "decoder": about.get("Decoder"), "no_task": about.get("NoTaskProbability")}
+        extra["has_numbers"] = bool(trials) and len(conditions) < 2
+        extra["matrix"] = run.get("connectivity") and networks.draw_connectivity(root, run["connectivity"])
+        runs.append(run | extra)
+    if personal := summary["networks"]:
         basis = load_basis(root / summary["basis"])
-        charts["quality"] = checks.draw_quality(root, networks["quality"])
+        charts["quality"] = checks.draw_quality(root, personal["quality"])
         if brain := find_brain(basis.path, basis.hash):
-            charts["networks"] = maps.draw_personal(root, basis, brain, networks["maps"])
-    return {"runs": runs, "charts": charts, "brain": type(brain).__name__ if brain else None}
+            charts["networks"] = maps.draw_personal(root, basis, brain, personal["maps"])
+    parts, layers = describe_results(_read_results(root, summary.get("results", ())), [], is_brief=True)
+    return {
+        "runs": runs,
+        "charts": charts,
+        "brain": name_brain(brain),
+        "options": {},
+        "parts": parts,
+        "viewer": describe_viewer(layers),
+        "is_rest": all(_is_undecoded_rest(run) for run in runs),
+    }
+
+
+def _is_undecoded_rest(run: dict[str, Any]) -> bool:
+    return bool(run.get("connectivity") or run["task"] == REST) and not (run["predictions"] or run["trials"])
 
 
 def _read_sidecar(root: Path, table: str | None) -> dict[str, Any]:

@@ -9,6 +9,8 @@ import pandas as pd
 
 from bids_decode.events import REST
 from bids_decode.outputs.tables import read_tsv
+from bids_decode.report.cautions import shows_effect
+from bids_decode.report.wording import number, percent
 from bids_decode.settings.decoders import DECODERS
 
 FEATURES = {"networks": "network", "atlas": "region", "parcels": "parcel", "voxels": "location", "clips": "voxel"}
@@ -49,12 +51,41 @@ class Result:
         return self.metrics.get("sample", "frame")
 
     @property
+    def is_of_numbers(self) -> bool:
+        """Whether a number is predicted for each trial."""
+        return "r" in self.metrics or (self.sample == "trial" and not self.states)
+
+    @property
+    def kind(self) -> str:
+        """Each kind has its own templates. `within` is the group's result on people who were decoded alone."""
+        if "people" in self.metrics:
+            return "within"
+        if self.sample == "trial":
+            return "ratings" if self.is_of_numbers else "trials"
+        return "frames" if self.states else "trait"
+
+    @property
     def question(self) -> str | None:
         if "sample" not in self.metrics:
             return None
-        if self.metrics["target"]:
+        if self.kind == "trait":
             return f"What is each person's {self.metrics['target']}?"
+        if self.is_of_numbers:
+            return f"What was each trial's {self.metrics['target']}?"
         return QUESTIONS[self.sample]
+
+    @property
+    def score(self) -> str:
+        """The name of the main score of trials, and of people who were decoded alone."""
+        return "r" if self.is_of_numbers else "balanced_accuracy"
+
+    @property
+    def chance(self) -> float:
+        """That of `score`."""
+        return 0 if self.is_of_numbers else self.metrics["balanced_chance"]
+
+    def format(self, score: float | None) -> str:
+        return number(score) if self.is_of_numbers else percent(score)
 
     @property
     def explanation(self) -> dict[str, Any]:
@@ -76,10 +107,10 @@ class Result:
 
     @property
     def beats_chance(self) -> bool:
-        """Whether the interval over frames or, for a trait, the permutation test shows it."""
+        """Whether the interval over frames or, for other results, the permutation test shows it."""
         metrics = self.metrics
-        if metrics.get("spearman_r") is not None:
-            return metrics["spearman_r"] > 0 and metrics["permutation_p"] < 0.05
+        if self.kind != "frames":
+            return shows_effect(metrics)
         interval = metrics.get("accuracy_interval")
         return interval is not None and interval[0] > metrics["chance"] + 1e-9
 
@@ -93,7 +124,7 @@ class Result:
         return table in self.metrics["tables"]
 
     def table(self, name: str) -> pd.DataFrame:
-        return read_tsv(self.root / self.metrics["tables"][name], is_trait=bool(self.metrics["target"]))
+        return read_tsv(self.root / self.metrics["tables"][name], is_trait=self.kind in ("trait", "ratings"))
 
     def files(self, *tables: str) -> list[str]:
         return [self.metrics["tables"][name] for name in tables]

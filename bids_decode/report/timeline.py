@@ -1,6 +1,7 @@
 """A run over time: its events, true and predicted trials and states, probabilities and motion."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,13 @@ from bids_decode.events import qualify
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import drawing
 from bids_decode.report.accuracy import MOST_NAMED_STATES
-from bids_decode.report.drawing import ALERT, FAINT, INK, MUTED, WIDTH, Chart, colour_states
+from bids_decode.report.drawing import ALERT, BRIGHT, FAINT, INK, MUTED, WIDTH, Chart, colour_states
 from bids_decode.report.wording import shorten_all
 
 ROW = 0.21  # inches
 MOST_NAMED_EVENTS = 60
 TRIAL_ROWS = ("True condition", "Predicted condition", "Wrong trials")
+NUMBER_ROWS = ("Observed", "Predicted")
 NARROWEST_TRIAL = 0.003  # of the run, so that an instant can be seen
 
 
@@ -48,7 +50,9 @@ def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
     strips |= {"True state": (truth, colours)} if shows_states else {}
     strips |= {"Predicted": (predictions["predicted"], colours)} if decoded else {}
     strips |= {} if frames["usable"].all() else {"Censored": (frames["usable"], {0: ALERT})}
-    rows = [*(["Events"] if run["trials"] else []), *(() if trials is None else TRIAL_ROWS), *strips]
+    has_numbers = trials is not None and "observed" in trials
+    trial_rows = NUMBER_ROWS if has_numbers else TRIAL_ROWS
+    rows = [*(["Events"] if run["trials"] else []), *(() if trials is None else trial_rows), *strips]
     traced = decoded if len(decoded) <= MOST_NAMED_STATES else []  # more would take many megabytes a run
     labels = rows + ([""] + [f"P({label})" for label in shorten_all(traced, 24)] if traced else []) or [""]
     motion = frames["framewise_displacement"].astype(float)
@@ -63,7 +67,8 @@ def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
     if run["trials"]:
         _draw_events(axes, read_tsv(root / run["trials"]), run["task"], colours, limits)
     if trials is not None:
-        _draw_trials(axes, trials, colours, rows.index(TRIAL_ROWS[0]), limits)
+        draw = _draw_numbers if has_numbers else partial(_draw_trials, colours=colours)
+        draw(axes, trials, first_row=rows.index(trial_rows[0]), limits=limits)
     if traced:
         _draw_probabilities(axes, predictions, {state: colours[state] for state in traced}, len(rows) + 1, limits)
     drawing.name_rows(axes, labels)
@@ -89,6 +94,17 @@ def _draw_trials(
     fills = [[colours.get(state, "none") for state in trials[column]] for column in ("state", "predicted")]
     for row, own in enumerate([*fills, np.where(is_wrong, INK, "none").tolist()], first_row):
         axes.broken_barh(boxes, (row - 0.42, 0.84), facecolors=own, edgecolors="none")
+
+
+def _draw_numbers(axes: Axes, trials: pd.DataFrame, first_row: int, limits: tuple[float, float]) -> None:
+    """Bars up and down from the mean of each condition in the run. Each row has its own scale."""
+    widths = trials["duration"].clip(lower=NARROWEST_TRIAL * (limits[1] - limits[0]))
+    for row, (column, colour) in enumerate([("observed", INK), ("predicted", BRIGHT)], first_row):
+        values = trials[column].astype(float)
+        centred = (values - values.groupby(trials["state"]).transform("mean")).fillna(0)
+        heights = -0.48 * centred / (centred.abs().max() or 1)  # rows run downwards
+        axes.bar(trials["onset"], heights, widths, bottom=row, align="edge", color=colour, linewidth=0)
+        axes.axhline(row, color=FAINT, linewidth=0.4)
 
 
 def _draw_events(

@@ -6,7 +6,7 @@ import numpy as np
 
 from bids_decode.report import accuracy, drawing
 from bids_decode.report.accuracy import MOST_NAMED_STATES
-from bids_decode.report.drawing import ACCENT, MUTED, WIDTH, Chart
+from bids_decode.report.drawing import ACCENT, MUTED, Chart
 from bids_decode.report.results import Result
 from bids_decode.report.wording import capital, shorten_all
 
@@ -14,22 +14,31 @@ CONTROLS = {"position": "Position in the run alone", "duration": "Duration alone
 N_CONFUSIONS = 10
 
 
-def describe_trials(result: Result, colours: dict[str, str]) -> dict[str, Any]:
+def describe_trials(result: Result, colours: dict[str, str], *, is_brief: bool) -> dict[str, Any]:
     if not result.has("confusion"):
         return {"charts": {}}
-    charts = {
-        "controls": _draw_controls(result),
-        "confusion": _draw_confusion(result, colours),
-        "states": _draw_conditions(result, colours),
-        "people": _draw_people(result) if result.metrics["n_runs"] > 1 else None,
-    }
+    charts: dict[str, Chart | None] = {"confusion": _draw_confusion(result, colours)}
+    if not is_brief:
+        charts["controls"] = _draw_controls(result)
+        charts["states"] = _draw_conditions(result, colours)
+        charts["people"] = _draw_people(result) if result.metrics["n_runs"] > 1 else None
     errors = result.table("confusion").query("state != predicted").nlargest(N_CONFUSIONS, "n_trials")
     return {
         "charts": charts,
-        "colours": colours,
         "states": result.table("states").to_dict("records"),
         "confusions": errors.to_dict("records") if len(result.states) > MOST_NAMED_STATES else [],
     }
+
+
+def describe_people(result: Result, colours: dict[str, str]) -> dict[str, Any]:
+    """For people who were decoded alone, and for numbers: each person has a score, and runs have none."""
+    if not result.has("participants"):
+        return {"charts": {}}
+    charts = {
+        "people": _draw_people(result) if result.metrics["n_participants"] > 1 else None,
+        "confusion": _draw_confusion(result, colours) if result.has("confusion") else None,
+    }
+    return {"charts": charts, "people": result.table("participants").to_dict("records")}
 
 
 def _draw_controls(result: Result) -> Chart:
@@ -42,10 +51,9 @@ def _draw_controls(result: Result) -> Chart:
 
 
 def _draw_people(result: Result) -> Chart:
-    series = {
-        "balanced_accuracy": (capital(result.decoder), "o", ACCENT),
-        "balanced_chance": ("Own chance level", "_", MUTED),
-    }
+    series = {result.score: (capital(result.decoder), "o", ACCENT)}
+    if not result.is_of_numbers:
+        series["balanced_chance"] = ("Own chance level", "_", MUTED)
     return accuracy.rank_people(result, series)
 
 
@@ -68,12 +76,9 @@ def _draw_conditions(result: Result, colours: dict[str, str]) -> Chart:
 
 
 def _draw_confusion(result: Result, colours: dict[str, str]) -> Chart:
-    pairs = result.table("confusion").pivot(index="state", columns="predicted", values="n_trials")
+    column, noun = ("n_trials", "condition") if result.sample == "trial" else ("n_frames", "state")
+    pairs = result.table("confusion").pivot(index="state", columns="predicted", values=column)
     counts = pairs.reindex(index=result.states, columns=result.states).fillna(0).to_numpy(float)
-    margin = drawing.measure(shorten_all(result.states, accuracy.LONGEST_IN_MATRIX)) + 0.55
-    side = min(max(2.2, 0.45 * len(counts)), WIDTH - margin - 0.3)
-    left = (WIDTH + margin - side) / 2
-    figure, (axes,) = drawing.make_grid(height=side, widest=side, left=left, right=0, top=0.1, bottom=margin)
-    accuracy.draw_matrix(axes, counts, {state: colours[state] for state in result.states}, side)
-    axes.set(xlabel="Predicted condition", ylabel="True condition")
+    figure, axes = accuracy.draw_lone_matrix(counts, {state: colours[state] for state in result.states})
+    axes.set(xlabel=f"Predicted {noun}", ylabel=f"True {noun}")
     return Chart(figure, result.files("confusion"))

@@ -1,9 +1,12 @@
 """What a frame decoder has shown. Its accuracy counts rest as a state, so it can be won without any condition."""
 
+from collections.abc import Sequence
 from enum import StrEnum, auto
+from typing import Any
 
 from bids_decode.report.cautions import can_test, tells_apart
 from bids_decode.report.results import Result
+from bids_decode.report.wording import count
 
 
 class Finding(StrEnum):
@@ -14,6 +17,20 @@ class Finding(StrEnum):
     UNCONFIRMED = auto()  # the same, where their test does not confirm it
     REST = auto()  # it only tells task from rest
     NOTHING = auto()
+
+
+def list_frame_doubts(result: Result, trials: Result | None, people: Sequence[dict[str, Any]]) -> list[str]:
+    """What speaks against frames that were decoded within each of the `people`, whose metrics these are."""
+    doubts = [
+        f"{control} does about as well with no brain data in {n_near} of {count(len(people), 'participant')}."
+        for key, control in {"clock_is_near": "A clock", "motion_is_near": "Head motion"}.items()
+        if (n_near := sum(bool(own.get(key)) for own in people))
+    ]
+    if trials and result.beats_chance and not trials.beats_chance:
+        doubts.append("The test of the trials does not confirm that the conditions can be told apart.")
+    if trials and trials.metrics["rivals"]:
+        doubts.append("A control with no brain data tells the trials apart about as well, and may explain this too.")
+    return doubts
 
 
 def judge_frames(result: Result, trials: Result | None) -> Finding:

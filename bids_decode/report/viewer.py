@@ -3,12 +3,13 @@
 import base64
 import gzip
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 
-from bids_decode.report.brains import FAINTEST, RAMPS, Brain, Maps
+from bids_decode.report.brains import RAMPS, Brain, Maps
 from bids_decode.report.surfaces import SurfaceBrain
 from bids_decode.report.volumes import Grid, VolumeBrain
 
@@ -16,16 +17,40 @@ LEVELS = 127
 MOST_BYTES = 4_000_000  # of packed maps in a page
 
 
+@dataclass(frozen=True)
+class Layer:
+    """Maps for the viewer, and the brain whose locations they are on."""
+
+    heading: str
+    maps: Maps
+    brain: Brain
+
+
 def _pack(values: np.ndarray, dtype: str) -> str:
     return base64.b64encode(gzip.compress(values.astype(dtype).tobytes(), 6, mtime=0)).decode()
 
 
-def describe_viewer(brain: Brain | None, sets: Sequence[tuple[str, Maps]]) -> dict[str, Any] | None:
-    """For sets of maps under their headings, as many as fit. Values are rounded to 127 levels of a map's peak."""
-    if isinstance(brain, VolumeBrain) and sets:
+def _move(values: np.ndarray, source: Any, target: Any) -> np.ndarray:
+    """A map from one brain's locations to another's. A searchlight has other locations than networks or an atlas."""
+    if source is target:
+        return values
+    if isinstance(target, VolumeBrain):
+        sample = target.space.sampler(source.space.mask.shape, source.space.affine, nearest=True)
+        return sample(source.space.unmask(values))
+    moved, numbers = np.zeros(target.space.n_locations + 1), np.arange(1, target.space.n_locations + 1)
+    for hemi in target.meshes:
+        moved[target.space.on_hemisphere(numbers, hemi).astype(int)] = source.space.on_hemisphere(values, hemi)
+    return moved[1:]
+
+
+def describe_viewer(layers: Sequence[Layer]) -> dict[str, Any] | None:
+    """As many maps as fit, on the largest of their brains. Values are rounded to 127 levels of a map's peak."""
+    brains = [layer.brain for layer in layers if isinstance(layer.brain, VolumeBrain | SurfaceBrain)]
+    brain = max(brains, key=lambda own: own.space.n_locations, default=None)
+    if isinstance(brain, VolumeBrain):
         grid = Grid(brain.space, is_mni=brain.is_mni, finest=3)
         locations, about = grid.locations.ravel(), _describe_grid(grid)
-    elif isinstance(brain, SurfaceBrain) and sets:
+    elif isinstance(brain, SurfaceBrain):
         numbers = np.arange(1, brain.space.n_locations + 1)
         locations = np.concatenate([brain.space.on_hemisphere(numbers, hemi) for hemi in brain.meshes]).astype(int) - 1
         about = {"meshes": [_describe_mesh(hemi, *mesh) for hemi, mesh in brain.meshes.items()]}
@@ -33,17 +58,18 @@ def describe_viewer(brain: Brain | None, sets: Sequence[tuple[str, Maps]]) -> di
         return None
     used, places = np.unique(np.append(locations, -1), return_inverse=True)
     listed, size = [], 0
-    for heading, maps in sets:
-        scale = {"heading": heading, "unit": maps.unit, "signed": maps.is_signed}
+    for layer in layers:
+        maps = layer.maps
+        scale = {"heading": layer.heading, "unit": maps.unit, "signed": maps.is_signed, "faintest": maps.faintest}
         for label, values, limit in zip(maps.labels, maps.values, maps.limits.tolist(), strict=True):
             if size < MOST_BYTES:
                 step = float(np.abs(values).max()) / LEVELS or 1.0
-                packed = _pack(np.rint(np.append(values, 0)[used] / step), "i1")
+                packed = _pack(np.rint(np.append(_move(values, layer.brain, brain), 0)[used] / step), "i1")
                 listed.append(scale | {"label": label, "limit": limit, "step": step, "values": packed})
                 size += len(packed)
     ramps = [colormaps[RAMPS[signed]](np.linspace(0, 1, 255), bytes=True)[:, :3].tolist() for signed in (False, True)]
-    about |= {"places": _pack(places[:-1], "<u4"), "maps": listed, "ramps": ramps, "faintest": FAINTEST}
-    return about | {"n_maps": sum(len(maps.labels) for _, maps in sets)}
+    about |= {"places": _pack(places[:-1], "<u4"), "maps": listed, "ramps": ramps}
+    return about | {"n_maps": sum(len(layer.maps.labels) for layer in layers)}
 
 
 def _describe_grid(grid: Grid) -> dict[str, Any]:

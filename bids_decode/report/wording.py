@@ -38,6 +38,13 @@ def count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
+def describe_flips(n_people: int, n_permutations: int) -> str:
+    """Every pattern of signs is used if there are no more of them than permutations."""
+    if 2**n_people <= 1 + n_permutations:
+        return f"all {2**n_people:,} sign flips"
+    return count(n_permutations, "random sign flip")
+
+
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 

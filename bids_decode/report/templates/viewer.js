@@ -172,6 +172,7 @@
     find(".low").textContent = brief(map.signed ? -map.limit : 0);
     find(".high").textContent = brief(map.limit);
     find(".unit").textContent = map.unit;
+    slider.value = map.faintest;
     slider.oninput();
   };
   await select.onchange();
