@@ -99,7 +99,12 @@ def _arrange(
 
 
 def draw_maps(brain: Brain, maps: Maps) -> Chart:
-    values, limit, unit, titles = maps.values, maps.limits[0], maps.unit, shorten_all(maps.labels, 24 if maps.own_scales else 40)
+    values, limit, unit, titles = (
+        maps.values,
+        maps.limits[0],
+        maps.unit,
+        shorten_all(maps.labels, 24 if maps.own_scales else 40),
+    )
     if maps.own_scales:
         titles = [f"{title} (peak {np.abs(own).max():.3g})" for title, own in zip(titles, values, strict=True)]
         values, limit, unit = values / maps.limits[:, None], 1, f"{unit}, as a share of each map's peak"

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bids_decode.evaluation.scoring import is_near
+from bids_decode.events import REST
 from bids_decode.report.wording import count, number, p_value, percent, seconds
 
 SIGNIFICANCE = 0.05
@@ -144,7 +145,7 @@ def _describe_trait_rival(metrics: dict[str, Any], name: str) -> str:
     score = f"an AUC of {size}" if "groups" in metrics else f"r = {size}"
     return (
         f"The covariates alone ({', '.join(metrics['covariates'])}) predict {target} at {score}, about as well as the "
-        "brain or better. The decoder learned only what they leave."
+        f"brain or better. Their part in {target} was removed before training."
     )
 
 
@@ -230,12 +231,15 @@ def _describe_group_scores(metrics: dict[str, Any]) -> str:
     else:
         score, chance = percent(metrics["balanced_accuracy"]), percent(metrics["balanced_chance"])
         scores = f"Mean balanced accuracy is {score} over {people} (chance {chance})."
+    if metrics["sample"] == "frame":
+        has_conditions = len(set(metrics["states"]) - {REST}) > 1
+        scores += " That is on trials, with rest left out." if has_conditions else " That only tells task from rest."
     if own["n_people"] < 2:
         return scores
     low, high = map(percent, own["interval"])
     return (
-        f"{scores} {own['n_significant']} of {own['n_people']} {'is' if own['n_significant'] == 1 else 'are'} "
-        f"significant alone ({percent(own['share'])}; 95% interval {low} to {high})."
+        f"{scores} The effect is significant in {own['n_significant']} of {own['n_people']} people "
+        f"on their own ({percent(own['share'])}; 95% interval {low} to {high})."
     )
 
 

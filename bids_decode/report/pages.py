@@ -123,14 +123,15 @@ def _describe_participant(root: Path, summary: dict[str, Any]) -> dict[str, Any]
     for run in summary["runs"]:
         about, trials = (_read_sidecar(root, run.get(key)) for key in ("predictions", "trial_predictions"))
         conditions = trials.get("States") or []
-        if about.get("States") or conditions:
+        has_numbers = bool(trials) and len(conditions) < 2
+        if (about.get("States") or conditions) and not has_numbers:
             states = unite(about.get("States") or [], conditions)
         else:
             states = _list_states(root, summary, run["task"])
         extra = {"states": states, "is_decoded": bool(about.get("States")), "chart": draw_run(root, run, states)}
         lag = about["Lag"] if about.get("States") else summary["lag"]
         extra |= {"lag": lag, "decoder": about.get("Decoder"), "no_task": about.get("NoTaskProbability")}
-        extra["has_numbers"] = bool(trials) and len(conditions) < 2
+        extra["has_numbers"] = has_numbers
         extra["matrix"] = run.get("connectivity") and networks.draw_connectivity(root, run["connectivity"])
         runs.append(run | extra)
     if personal := summary["networks"]:

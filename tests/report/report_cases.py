@@ -2,9 +2,11 @@
 
 import base64
 import json
+import re
 from html.parser import HTMLParser
 from itertools import product
 from pathlib import Path
+from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import numpy as np
@@ -105,6 +107,17 @@ class Reading(HTMLParser):
         """The texts in the first figure of a kind."""
         svg = next(svg for name, svg in self.figures.items() if name.endswith(f"_{kind}"))
         return [element.text for element in ElementTree.fromstring(svg).iterfind(".//{*}text")]
+
+
+def check_links(out, page):
+    local = [unquote(link) for link in page.links if not link.startswith(("#", "https://doi.org/"))]
+    assert [link for link in local if not link.endswith(".html") and not (out / link).is_file()] == []
+    assert [link for link in page.links if link.startswith("#") and f'id="{link[1:]}"' not in page.html] == []
+    assert str(out) not in page.html
+
+
+def list_ticks(page):
+    return re.findall(r'<li class="pass"><strong>(.*?)\.</strong>', page.html)
 
 
 def read_page(out, participant=None):

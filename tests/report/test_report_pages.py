@@ -4,14 +4,13 @@ import subprocess
 import sys
 from html import escape
 from pathlib import Path
-from urllib.parse import unquote
 
 import matplotlib
 import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
 from report_browser import CHROMIUM, open_tab
-from report_cases import AWKWARD, Reading, amend, read_page, write_parcel_study
+from report_cases import AWKWARD, Reading, amend, check_links, read_page, write_parcel_study
 from studies import compute, copy, decode, read_metrics, read_tsv, write, write_meshes, write_surface_study
 
 from bids_decode.errors import MissingInputError
@@ -23,13 +22,6 @@ from bids_decode.spaces.volume import VolumeSpace
 
 LINEAR = ("--decoder", "linear", "--lag", 0, "--folds", 2)
 SCORES = {"controls", "confusion", "states", "people", "errors"}
-
-
-def check_links(out, page):
-    local = [unquote(link) for link in page.links if not link.startswith(("#", "https://doi.org/"))]
-    assert [link for link in local if not link.endswith(".html") and not (out / link).is_file()] == []
-    assert [link for link in page.links if link.startswith("#") and f'id="{link[1:]}"' not in page.html] == []
-    assert str(out) not in page.html
 
 
 @pytest.fixture(scope="module")
@@ -200,7 +192,7 @@ def test_a_trait(tmp_path):
     amend(path, spearman_r=0.61, permutation_p=0.012, motion_r=0.7)
     page = read_page(out)
     assert "r = 0.61 (Spearman; one-sided p = 0.012" in page.text and "does not show" not in page.text
-    assert "Head motion does as well or better" in page.text
+    assert "Head motion does about as well or better" in page.text
     assert {"Observed age", "Predicted age"} <= set(page.labels("traits"))
     amend(path, spearman_r=-0.8, permutation_p=0.97, motion_r=None)
     assert "This does not show that age can be predicted" in read_page(out).text
@@ -219,7 +211,7 @@ def test_parcels_with_centres_and_a_search(tmp_path):
 
 
 def test_networks_in_volumes(small_results, volume_page):
-    maps = {"topcombined", "topfeatures", "importancemap", "activation", "networks", "examples", "quality"}
+    maps = {"patterns", "topcombined", "topfeatures", "importancemap", "activation", "networks", "examples", "quality"}
     assert volume_page.kinds == SCORES | maps | {"covariates", "importance"}
     top = read_metrics(small_results)["explanation"]["top_features"]
     assert [label for label in volume_page.labels("topfeatures") if label.startswith("network")] == top
@@ -268,9 +260,9 @@ def test_pages_work_in_a_browser(small_results, volume_page, surface_page, awkwa
             assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
         # The viewer starts at the peak of its first map, which the file must confirm.
         value, _, place = tab.evaluate("document.querySelector('output').value").removesuffix(") mm").partition(" at (")
-        file = small_results / read_metrics(small_results)["explanation"]["maps"]["importancemap"]["files"][0]
+        file = small_results / read_metrics(small_results, "*trials")["explanation"]["maps"]["patternmap"]["files"][0]
         space = VolumeSpace.of_file([file])
-        points = 100 * space.unmask(space.read([file])[0])
+        points = space.unmask(space.read([file])[0])
         voxel = np.linalg.solve(space.affine, [*map(float, place.split(",")), 1])[:3]
         assert float(value) == pytest.approx(points.max(), rel=0.05)
         assert np.abs(np.unravel_index(points.argmax(), points.shape) - voxel).max() < 1.6

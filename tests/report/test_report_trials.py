@@ -1,14 +1,13 @@
 """Pages with trial results, and the rule that telling task from rest is not telling conditions apart."""
 
 import json
-import re
 
 import numpy as np
 import pytest
-from report_cases import AWKWARD, GROUP, amend, read_page, write_event_study
+from report_cases import AWKWARD, GROUP, amend, list_ticks, read_page, write_event_study
 from studies import compute, copy, read_metrics, read_predictions
 
-from bids_decode.report import drawing, pages, timeline, trials
+from bids_decode.report import accuracy, drawing, parts, timeline, trials
 
 QUICK = ("--decoder", "linear", "--folds", 2, "--permutations", 200, "--no-explanation")
 TRIALS, FRAMES = "Which condition was each trial?", "What is the person doing in each frame?"
@@ -24,10 +23,6 @@ TEST = {
 NEAR = {"position": 0.99, "duration": 0.25}
 
 
-def list_ticks(page):
-    return re.findall(r'<li class="pass"><strong>(.*?)\.</strong>', page.html)
-
-
 def permuted(**changes):
     return {"permutation": TEST | changes, "permutation_p": (TEST | changes)["p"]}
 
@@ -40,8 +35,8 @@ def events(tmp_path_factory):
 
 @pytest.fixture
 def without_figures(monkeypatch):
-    monkeypatch.setattr(pages, "FIGURES", {})
-    monkeypatch.setattr(pages.accuracy, "draw_confusion", lambda *_: None)
+    monkeypatch.setattr(parts, "FIGURES", {})
+    monkeypatch.setattr(accuracy, "draw_confusion", lambda *_: None)
     for name in ("controls", "confusion", "conditions", "people"):
         monkeypatch.setattr(trials, f"_draw_{name}", lambda *_: None)
 
@@ -154,7 +149,7 @@ def test_an_applied_model_with_and_without_known_conditions(events, tmp_path):
 def test_a_matrix_of_many_conditions_names_only_some():
     _, (axes,) = drawing.make_grid(height=7)
     counts = np.eye(150)
-    pages.accuracy.draw_matrix(axes, counts, drawing.colour_states([f"c{index}" for index in range(150)]), 7)
+    accuracy.draw_matrix(axes, counts, drawing.colour_states([f"c{index}" for index in range(150)]), 7)
     assert [label.get_text() for label in axes.get_yticklabels()] == [f"c{tick}" for tick in axes.get_yticks()]
     assert len(axes.get_yticks()) == 50 and (axes.images[0].get_array() == 100 * counts).all()
 

@@ -6,7 +6,7 @@ import pytest
 from report_cases import GROUP, amend, read_page, write_parcel_study
 from studies import compute, copy, read_metrics
 
-from bids_decode.report import pages, wording
+from bids_decode.report import accuracy, parts, wording
 
 CONTROLS = {"clock": 0.31, "linear": 0.62, "reordered": 0.79}
 SOUND = {
@@ -30,8 +30,8 @@ def scored(tmp_path_factory):
 @pytest.fixture
 def say(scored, tmp_path, monkeypatch):
     """The page's text for a sound result with some changes. Figures are tested elsewhere."""
-    monkeypatch.setattr(pages, "FIGURES", {})
-    monkeypatch.setattr(pages.accuracy, "draw_confusion", lambda *_: None)
+    monkeypatch.setattr(parts, "FIGURES", {})
+    monkeypatch.setattr(accuracy, "draw_confusion", lambda *_: None)
     out = copy(scored, tmp_path / "out")
     amend(out / GROUP, results=["group/task-x_desc-linear_metrics.json"])
 
