@@ -76,7 +76,7 @@ def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
         template = maps.read_template(root, basis)
         charts |= maps.draw_template(brain, template)
         layers.append(Layer(template.title, template, brain))
-    if "quality" in tables:
+    if "quality" in tables and has_template:
         charts["quality"] = checks.draw_quality(root, tables["quality"])
     if "quality" in tables and not results:
         charts["sizes"] = networks.draw_sizes(root, tables["quality"])
