@@ -102,7 +102,7 @@ def list_rivals(metrics: dict[str, Any]) -> list[str]:
         return [_describe_trait_rival(metrics, name) for name in find_trait_rivals(metrics)]
     scores = {name: metrics["controls"][name] for name in metrics.get("rivals", ())}
     if "r" in metrics:
-        return [_blame(name, metrics["target"], f"r = {number(r)}") for name, r in scores.items()]
+        return [_blame(name, metrics["target"], f"r = {number(r)}") for name, r in scores.items() if metrics["r"] > 0]
     if metrics.get("motion_is_near"):
         scores["motion"] = metrics["controls"]["motion"]
     sentences, test = dict(RIVALS), metrics.get("permutation")

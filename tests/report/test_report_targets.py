@@ -91,7 +91,7 @@ def test_a_number_for_each_trial(rated, tmp_path):
     rows = read_page(out, "01").labels("timeline")
     assert "Observed" in rows and "Wrong trials" not in rows
     check_links(out, page)
-    amend(next(out.glob("group/*_metrics.json")), rivals=["position"], controls={"position": 0.4})
+    amend(next(out.glob("group/*_metrics.json")), r=0.4, rivals=["position"], controls={"position": 0.4})
     assert "place in the run alone follows pain at r = 0.40" in read_page(out).text
 
 
