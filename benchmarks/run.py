@@ -13,6 +13,7 @@ ON_CPU = [
         "sequence_speed",
         "sequence_accuracy",
         "sequence_denoising",
+        "sequence_no_task",
         "trials_accuracy",
         "trials_null",
         "trials_speed",

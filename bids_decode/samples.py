@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 UNSCORED = -1
+NO_TASK_THRESHOLD = 0.5  # above this probability, a run is taken to hold none of a model's states
 
 
 class Frames(Protocol):

@@ -120,11 +120,9 @@ class TrainedModel:
 
     def stream(self, *, tr: float, networks: Any = None) -> Stream:
         """Start one run in real time. The model must have been trained with --causal."""
-        model = self._fit(self._fold).model
-        if not hasattr(model, "stream"):
-            raise UsageError("This decoder does not stream. Use lstm, linear or forest.")
+        decoder = self._fit(self._fold).stream(tr)
         n_confounds = len(MOTION) if self._stored.options["denoise"] == "motion" else 0
-        return Stream(self._chain(networks), model.stream(tr=tr), tr=tr, n_confounds=n_confounds)
+        return Stream(self._chain(networks), decoder, tr=tr, n_confounds=n_confounds)
 
     def _chain(self, networks: Any) -> Chain:
         basis, weights = self._basis, None

@@ -8,8 +8,11 @@ import numpy as np
 import torch
 
 from bids_decode.decoders.base import Model, model_class
+from bids_decode.decoders.no_task import NoTaskModel, can_learn
 from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.sequence.model import SequenceModel, Stream
 from bids_decode.decoders.units import assign_folds
+from bids_decode.errors import UsageError
 from bids_decode.evaluation.controls import fit_clock, fit_order_clocks
 from bids_decode.evaluation.metrics import balanced_accuracy, count_confusion
 from bids_decode.evaluation.splits import cross_validate, list_splits
@@ -27,6 +30,7 @@ class Fit:
     """Traits and trials have no `linear` and no clocks. `lag` is in seconds.
 
     skips_masked : whether masked frames are cut out of a run, so that their number cannot give a trait away
+    no_task : weighs whether a run holds any of the states; `model` itself takes that for granted
     """
 
     decoder: str
@@ -36,12 +40,26 @@ class Fit:
     order_clocks: dict[str, np.ndarray]
     lag: float
     skips_masked: bool = False
+    no_task: NoTaskModel | None = None
 
     def predict(self, recording: Samples) -> np.ndarray:
         """(n_frames, n_outputs). Runs go one at a time, so that no result depends on its company."""
+        if self.no_task:
+            return self.no_task.favour_rest(self.model.predict([recording])[0], self.no_task.predict([recording])[0])
         if not self.skips_masked:
             return self.model.predict([recording])[0]
         return self.model.predict([recording.without_masked()])[0][(recording.usable.cumsum() - 1).clip(0)]
+
+    def predict_no_task(self, recording: Samples) -> float | None:
+        """The probability that the whole run holds none of the states, if this fit can tell."""
+        return float(self.no_task.predict([recording])[0][-1, 0]) if self.no_task else None
+
+    def stream(self, tr: float) -> Stream:
+        """`predict` for one frame after another."""
+        if not isinstance(self.model, SequenceModel):
+            raise UsageError("This decoder does not stream. Use lstm, linear or forest.")
+        stream = self.model.stream(tr)
+        return self.no_task.follow(stream, tr) if self.no_task else stream
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -51,10 +69,12 @@ class Fit:
             "config": self.model.config,
             "history": list(self.model.history),
             "linear": self.linear.config if self.linear else None,
+            "no_task": self.no_task.config if self.no_task else None,
         }
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        parts = {"model": self.model.tensors(), "linear": self.linear.tensors() if self.linear else {}}
+        models = {"model": self.model, "linear": self.linear, "no_task": self.no_task}
+        parts = {part: model.tensors() for part, model in models.items() if model}
         tensors = {f"{part}.{name}": value.clone() for part, own in parts.items() for name, value in own.items()}
         tensors |= {f"clock.{order}": torch.from_numpy(clock) for order, clock in self.order_clocks.items()}
         return tensors | ({} if self.clock is None else {"clock": torch.from_numpy(self.clock)})
@@ -68,7 +88,10 @@ class Fit:
         linear = restore("linear", about["linear"], "linear.") if about["linear"] else None
         clock = tensors["clock"].numpy() if linear else None
         order_clocks = {order: own.numpy() for order, own in select(tensors, "clock.").items()}
-        return cls(about["decoder"], model, linear, clock, order_clocks, about["lag"], about.get("skips_masked", False))
+        fit = cls(about["decoder"], model, linear, clock, order_clocks, about["lag"], about.get("skips_masked", False))
+        if config := about.get("no_task"):
+            return replace(fit, no_task=NoTaskModel.restore(config, select(tensors, "no_task."), device=device))
+        return fit
 
 
 def fit_decoder(
@@ -85,7 +108,10 @@ def fit_decoder(
     model = model_class(plan.decoder).fit(recordings, plan, start=start)
     linear = model if plan.decoder == "linear" else _fit_linear(recordings, plan)
     clock = fit_clock([run.labels for run in recordings], plan.n_states)
-    return Fit(plan.decoder, model, linear, clock, fit_order_clocks(recordings, plan.n_states), lag)
+    fit = Fit(plan.decoder, model, linear, clock, fit_order_clocks(recordings, plan.n_states), lag)
+    if isinstance(model, SequenceModel) and can_learn(recordings, plan):
+        return replace(fit, no_task=NoTaskModel.fit(recordings, plan))
+    return fit
 
 
 def _fit_linear(recordings: Sequence[Samples], plan: Plan) -> Model:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bids_decode.decoders.reordering import bridge_gaps, reorder
+from bids_decode.decoders.reordering import bridge_gaps, shuffle_blocks
 from bids_decode.evaluation.controls import read_clock
 from bids_decode.evaluation.fitting import Fit, flatten
 from bids_decode.evaluation.metrics import count_confusion
@@ -13,13 +13,19 @@ def evaluate(fit: Fit, run: Samples, *, seed: list[int]) -> dict[str, np.ndarray
     """The arrays of an `Outcome`."""
     outputs = fit.predict(run)
     arrays = {"outputs": outputs.astype(np.float32), "labels": run.labels, "blocks": bridge_gaps(run)}
+    no_task = fit.no_task.predict([run])[0] if fit.no_task else np.zeros((len(outputs), 1))
+    if fit.no_task:
+        arrays["no_task"] = no_task[-1, 0]
     if fit.linear is None or fit.clock is None or not run.scored.any():
         return arrays
-    n_states, shuffled = outputs.shape[1], reorder(run, np.random.default_rng(seed))
+    n_states, order = outputs.shape[1], shuffle_blocks(bridge_gaps(run), np.random.default_rng(seed))
+    linear, reordered = fit.linear.predict([flatten(run)])[0], fit.model.predict([run.take(order)])[0]
+    if fit.no_task:  # the controls give up the frames that the decoder gave up, so that the comparison is fair
+        linear, reordered = fit.no_task.favour_rest(linear, no_task), fit.no_task.favour_rest(reordered, no_task[order])
     answers = {
-        "linear": (run.labels, fit.linear.predict([flatten(run)])[0].argmax(axis=1)),
+        "linear": (run.labels, linear.argmax(axis=1)),
         "clock": (run.labels, read_clock(fit.clock, len(outputs))),
-        "reordered": (shuffled.labels, fit.model.predict([shuffled])[0].argmax(axis=1)),
+        "reordered": (run.labels[order], reordered.argmax(axis=1)),
     }
     if (own_clock := fit.order_clocks.get(run.order)) is not None:
         answers["order_clock"] = run.labels, read_clock(own_clock, len(outputs))

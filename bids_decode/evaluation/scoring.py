@@ -29,6 +29,7 @@ class Outcome:
     motion : those of a decoder of head motion; None if nothing is known of it
     lost : (n_features, n_states) right frames that are lost when each feature is zeroed
     stretches : (n_trials,) the fold of each trial, where one run is split in time
+    no_task : () the probability that the run holds none of the states; None if the model cannot tell
     """
 
     run: str
@@ -50,6 +51,7 @@ class Outcome:
     motion: np.ndarray | None = None
     lost: np.ndarray | None = None
     stretches: np.ndarray | None = None
+    no_task: np.ndarray | None = None
 
     @property
     def decoder(self) -> np.ndarray:

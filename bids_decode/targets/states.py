@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bids_decode.evaluation import metrics
+from bids_decode.evaluation.calibration import measure_calibration_error, tabulate_calibration
+from bids_decode.evaluation.dynamics import tabulate_dynamics
 from bids_decode.evaluation.lag import find_better_lag
 from bids_decode.evaluation.motion import describe_motion, fit_motion
 from bids_decode.evaluation.scoring import Outcome, Tables, pool, score_states
@@ -19,7 +21,7 @@ from bids_decode.events import REST, TOLERANCE, lag_in_frames
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.limits import MAX_STATES
 from bids_decode.outputs.fingerprints import fingerprint
-from bids_decode.samples import UNSCORED, Frames, Samples
+from bids_decode.samples import NO_TASK_THRESHOLD, UNSCORED, Frames, Samples
 from bids_decode.targets.base import HeldOut, Target, UntrainableError
 
 # Enough to show a wrong lag, at a cost that does not grow with the study.
@@ -101,7 +103,19 @@ class States(Target):
             scores["accuracy_on_other_runs"] = metrics.accuracy(pool(others))
         scores["orders"]["n_orders"] = len({self._name_order(run) for run in self.runs if run.events})
         scores["conditions"] = self._score_conditions(held_out.scored)
+        tables["calibration"] = tabulate_calibration(held_out.scored)
+        scores["calibration_error"] = measure_calibration_error(tables["calibration"])
         return scores | {"better_lag": self._check_lag(held_out)}, tables
+
+    def describe_predictions(
+        self, outcomes: dict[str, Outcome], models: Iterable[Any]
+    ) -> tuple[dict[str, Any], Tables]:
+        """What needs no events. `models` are the records of the models that predicted the runs."""
+        tested = [outcomes[run.name] for run in self.tested_runs]
+        without = [own.run for own in tested if own.no_task is not None and own.no_task > NO_TASK_THRESHOLD]
+        recalls = [model["no_task"]["recall"] for model in models if model.get("no_task")]
+        scores = {"runs_without_task": without, "no_task_recall": np.mean(recalls) if recalls else None}
+        return scores, {"dynamics": tabulate_dynamics(tested, self.states)}
 
     def _score_conditions(self, outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
         """How well trials are told apart by the mean probabilities of their frames, with rest left out."""

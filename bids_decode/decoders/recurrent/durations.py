@@ -93,17 +93,35 @@ def infer_states(chains: Sequence[Chain], likelihoods: np.ndarray, *, causal: bo
     return _average(np.array(states), evidence if causal else evidence[..., -1:, :])
 
 
+def sum_evidence(chains: Sequence[Chain], likelihoods: np.ndarray) -> np.ndarray:
+    """(..., n_frames) log likelihood of the frames so far, under either chain."""
+    marginals = [_forward_backward(chain, likelihoods, causal=True)[1][..., 0] for chain in chains]
+    return _pool(np.log(marginals).cumsum(axis=-1))
+
+
 def track_states(chains: Sequence[Chain]) -> Callable[[np.ndarray], np.ndarray]:
     """A function that does the causal `infer_states` for one frame after another."""
+    step = _track(chains)
+    return lambda likelihood: _average(*step(likelihood))
+
+
+def track_evidence(chains: Sequence[Chain]) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that does `sum_evidence` for one frame after another."""
+    step = _track(chains)
+    return lambda likelihood: _pool(step(likelihood)[1])
+
+
+def _track(chains: Sequence[Chain]) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """A function from the next frame's likelihoods to each chain's probabilities and its log evidence so far."""
     beliefs = [chain.start for chain in chains]
     states, evidence = np.empty((len(chains), len(beliefs[0]))), np.zeros((len(chains), 1))
 
-    def step(likelihood: np.ndarray) -> np.ndarray:
+    def step(likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for n, chain in enumerate(chains):
             beliefs[n] = chain.advance(beliefs[n])[0]
             states[n], marginal = _observe(beliefs[n], likelihood)
             evidence[n] += np.log(marginal)
-        return _average(states, evidence)
+        return states, evidence
 
     return step
 
@@ -140,3 +158,8 @@ def _average(states: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     """The two chains' probabilities, weighted by their log evidence; the chains are the first axis."""
     second = special.expit(evidence[1] - evidence[0])
     return states[0] + second * (states[1] - states[0])
+
+
+def _pool(evidence: np.ndarray) -> np.ndarray:
+    """The log of the mean of the two chains' evidence; the chains are the first axis."""
+    return np.logaddexp(evidence[0], evidence[1]) - np.log(2)

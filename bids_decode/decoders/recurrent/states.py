@@ -13,13 +13,12 @@ from bids_decode.decoders.recurrent.fitting import DrawClips, TrainingSetup
 from bids_decode.decoders.recurrent.network import group_alike
 from bids_decode.decoders.recurrent.recipe import FEWEST_STEPS, Recipe, Step, set_up_training
 from bids_decode.decoders.sequence import whitening
-from bids_decode.decoders.sequence.discriminant import ABSENT, fit_discriminant
+from bids_decode.decoders.sequence.discriminant import ABSENT, DRIFT_DEGREE, fit_discriminant
 from bids_decode.decoders.sequence.features import indicate
 from bids_decode.decoders.sequence.model import Advance
 from bids_decode.samples import UNSCORED, Samples
 
 BETA = "pace"  # the name of the chain's inverse temperature in model files
-DRIFT_DEGREE = 3  # a cubic of time follows fatigue, and is too slow to follow blocks
 COMPONENT_GAIN = 0.5  # the scores have a spread of 1
 SCORE_NOISE = 0.1  # SD of the white noise that training adds to the scores
 COMPONENT_NOISE, SLOW_SECONDS = 0.25, 14.0  # and to the components, with as much again that changes this slowly
@@ -44,7 +43,8 @@ class StateRecipe(Recipe):
         runs = [*training, *validation]
         if "basis" not in self.arrays:
             self.arrays |= whitening.fit_components(runs)
-        features, components = zip(*map(self._whiten, runs), strict=True)
+        pairs = [whitening.whiten_features(run, self.arrays, causal=self.causal) for run in runs]
+        features, components = zip(*pairs, strict=True)
         whitened = [replace(run, values=values) for run, values in zip(runs, features, strict=True)]
         linear = fit_discriminant(whitened, plan.n_states, seed=plan.seed, drift_degree=DRIFT_DEGREE)
         self.arrays |= {
@@ -90,7 +90,7 @@ class StateRecipe(Recipe):
         )
 
     def encode(self, run: Samples) -> np.ndarray:
-        features, components = self._whiten(run)
+        features, components = whitening.whiten_features(run, self.arrays, causal=self.causal)
         return self._join(features @ self.arrays["weights"] + self.arrays["bias"], components, run.usable)
 
     def decode(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
@@ -114,15 +114,6 @@ class StateRecipe(Recipe):
 
     def _blend(self, evidence: np.ndarray) -> np.ndarray:
         return softmax(evidence @ self.arrays["blend"] + self.arrays["prior"], axis=-1)
-
-    def _whiten(self, run: Samples) -> tuple[np.ndarray, np.ndarray]:
-        """The features with their leading components whitened by the run itself, and those components."""
-        components = run.values[:] @ self.arrays["basis"]
-        if self.causal:
-            own = whitening.whiten_causally(components, run.tr)
-        else:
-            own = whitening.whiten_run(components, run.usable, run.tr)
-        return run.values[:] + (own - components) @ self.arrays["loadings"], own
 
     def _join(self, scores: np.ndarray, components: np.ndarray, usable: np.ndarray) -> np.ndarray:
         """The network's (..., n_states + n_components) inputs. `_scores` takes the scores out again."""

@@ -16,6 +16,7 @@ N_FOLDS = 4
 SHRINKAGES = (0.01, 0.1, 0.3, 0.6, 0.9)
 BETAS = (0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)  # inverse temperatures, as a discriminant is overconfident
 MAX_JUDGED_FRAMES = 8000  # enough to choose among those
+DRIFT_DEGREE = 3  # a cubic of time follows fatigue, and is too slow to follow blocks
 DRIFT_RIDGE = 0.5  # where time and state cannot be told apart, the states' means get the difference
 DRIFT_WEIGHT = 2.0  # how many times over the drift's variance counts as noise
 
@@ -27,6 +28,7 @@ class Discriminant:
     weights : (n_features, n_states)
     bias, prior : (n_states,); the prior is the log share of each state among the training frames
     held_out : for each run, (n_frames, n_states) log likelihoods from a fit that never saw its unit
+    held_out_biases : for each run, the bias of that fit
     """
 
     weights: np.ndarray
@@ -34,6 +36,7 @@ class Discriminant:
     prior: np.ndarray
     shrinkage: float
     held_out: list[np.ndarray]
+    held_out_biases: list[np.ndarray]
 
 
 def fit_discriminant(runs: Sequence[Samples], n_states: int, *, seed: int, drift_degree: int = 0) -> Discriminant:
@@ -55,13 +58,15 @@ def fit_discriminant(runs: Sequence[Samples], n_states: int, *, seed: int, drift
         scores = [run.values[:] @ fits[folds[run.unit]][0] + fits[folds[run.unit]][1] for run in runs]
         best, beta = _choose(scores, runs, prior)
         shrinkage, held_out = SHRINKAGES[best], [beta * score[best] for score in scores]
+        biases = [beta * fits[folds[run.unit]][1][best, 0] for run in runs]
         (weights,), ((bias,),) = _solve(total, n_states, drift_degree, [shrinkage])
     else:  # nothing can be held out: a rule of thumb, and scores from the fit itself
         n_features = runs[0].values.shape[1]
         shrinkage, beta = round(0.1 + 0.8 * n_features / (n_features + counts.sum()), 2), 0.5
         (weights,), ((bias,),) = _solve(total, n_states, drift_degree, [shrinkage])
         held_out = [beta * (run.values[:] @ weights + bias) for run in runs]
-    return Discriminant(beta * weights, beta * bias, prior, float(shrinkage), held_out)
+        biases = [beta * bias] * len(runs)
+    return Discriminant(beta * weights, beta * bias, prior, float(shrinkage), held_out, biases)
 
 
 def _gram(run: Samples, n_states: int, degree: int) -> np.ndarray:

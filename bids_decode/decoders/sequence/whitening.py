@@ -34,6 +34,16 @@ def fit_components(runs: Sequence[Samples]) -> dict[str, np.ndarray]:
     return {"basis": (vectors / scales).astype(np.float32), "loadings": (vectors * scales).T.astype(np.float32)}
 
 
+def whiten_features(run: Samples, arrays: dict[str, np.ndarray], *, causal: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The features with their leading components whitened by the run itself, and those components.
+
+    `arrays` holds what `fit_components` gave.
+    """
+    components = run.values[:] @ arrays["basis"]
+    own = whiten_causally(components, run.tr) if causal else whiten_run(components, run.usable, run.tr)
+    return run.values[:] + (own - components) @ arrays["loadings"], own
+
+
 def whiten_run(Z: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
     """(n_frames, n_components) Z (a C + (1 - a) I)^-1, with C = Z'Z / n_usable from the whole run."""
     n_usable = max(int(usable.sum()), 1)

@@ -63,8 +63,8 @@ def predict_runs(analysis: Analysis) -> None:
             for run in runs:
                 samples = analysis.read(run, lag)
                 with using_threads(1):
-                    outputs = fit.predict(samples)
-                write_predictions(analysis, run, outputs.astype(np.float32), samples.labels, lag=lag)
+                    outputs, no_task = fit.predict(samples), fit.predict_no_task(samples)
+                write_predictions(analysis, run, outputs.astype(np.float32), samples.labels, lag=lag, no_task=no_task)
 
 
 def write_predictions(
@@ -75,6 +75,7 @@ def write_predictions(
     *,
     lag: float,
     stretches: np.ndarray | None = None,
+    no_task: np.ndarray | float | None = None,
 ) -> None:
     store, fold, slot = analysis.store, analysis.folds.fold[run.name], analysis.predictions(run)
     table, accuracy = analysis.target.tabulate(run, outputs, labels)
@@ -85,6 +86,7 @@ def write_predictions(
             "Lag": lag,
             "States": analysis.target.states,
             "Accuracy": accuracy,
+            "NoTaskProbability": None if no_task is None else float(no_task),
         }
         about |= {"Decoder": analysis.entities["desc"], "Model": analysis.models[fold].fingerprint}
         about |= {"TemplateHash": analysis.basis.hash, "Signals": analysis.signals[run.name].slot.fingerprint}

@@ -20,8 +20,9 @@ from bids_decode.pipeline.analyses.predictions import read_outcomes, write_predi
 from bids_decode.pipeline.explanations import choose_explanation, where
 from bids_decode.resources import using_threads
 from bids_decode.targets.base import HeldOut
+from bids_decode.targets.states import States
 
-REVISION = 4
+REVISION = 5
 MOST_TRAITS = 20
 NO_SCORES = dict.fromkeys(("accuracy", "balanced_accuracy", "chance", "controls"))
 
@@ -59,7 +60,9 @@ def _write_scores(analysis: Analysis) -> None:
     for run in target.tested_runs:
         if not store.is_current(analysis.predictions(run)):
             own = outcomes[run.name]
-            write_predictions(analysis, run, own.outputs, own.labels, lag=own.lag, stretches=own.stretches)
+            write_predictions(
+                analysis, run, own.outputs, own.labels, lag=own.lag, stretches=own.stretches, no_task=own.no_task
+            )
         predictions.append(analysis.predictions(run).path)
     _remove_superseded(analysis, slot.path, predictions)
     scored = [own for name, own in outcomes.items() if name in target.tested and (own.labels >= 0).any()]
@@ -73,6 +76,9 @@ def _write_scores(analysis: Analysis) -> None:
             scores["explanation"] = choose_explanation(analysis).add_results(analysis, held_out, draft, tables)
         if "participants" in tables and analysis.settings.decoder.sample == "frame":
             tables |= _relate_to_traits(analysis, tables["participants"])
+        if isinstance(target, States):
+            found, dynamics = target.describe_predictions(outcomes, models.values())
+            scores, tables = scores | found, tables | dynamics
         tables |= _tabulate_training(models)
         files = {name: analysis.group_file(f"{name}.tsv") for name in tables}
         for name, table in tables.items():
