@@ -3,10 +3,10 @@
 Every training run had the task, and cleaning gives noise the size of a response, so a decoder finds its states in
 any run. This model stands beside a decoder of frames and weighs the other possibility.
 
-1. A discriminant scores each state against a frame of zeros. The scores are scaled to the size that they had in
-   training, so that only their pattern counts, and not how loud the noise is.
-2. The chains of durations turn them into evidence: the log likelihood ratio, per second, of states that last as the
-   training blocks did against no state at all.
+1. A discriminant scores each state in each frame. Scores that are larger than those of training are scaled down to
+   them, so that loud noise does not pass for a strong response.
+2. The evidence of a task is a log likelihood ratio: of states that last as the training blocks did, by the chains of
+   durations, against states that are drawn anew for every frame.
 3. Held-out training runs show what evidence a task gives. Less their mean response, they show what real noise gives.
 """
 
@@ -28,13 +28,15 @@ from bids_decode.decoders.sequence.model import Advance, SequenceModel, Stream
 from bids_decode.samples import NO_TASK_THRESHOLD, Samples
 
 PRIOR = 0.02  # of no task. Were the evidence normal, under 0.3% of task runs would then be taken for noise
-WIDEST_GAP = 10.0  # SDs of noise. A task need stand out no further, as a new kind of run has a weaker response
+WIDEST_GAP = 8.0  # SDs of noise. A task need stand out no further, as a new kind of run has a weaker response
 MOST_CERTAIN = 0.999  # so that the states keep their ratios to one another
 INDEPENDENT_SECONDS = 3.0  # frames that are closer share their noise, and count for less
 RESPONSE_SHIFTS = np.arange(-6.0, 13.0, 2.0)  # seconds from the lagged labels, over which a response is removed
 FEWEST_RUNS, MOST_RUNS = 3, 64  # from which the two distributions are estimated
 TAIL = 0.99  # the quantile at which an SD from few runs is widened, as Student's t is wider than the normal
 TINY = 1e-12
+SUMMARY = "The probability that a run held no task was learned from the training runs and their residuals"
+SUMMARY_OF_REST = "; where it exceeded one half, rest was predicted."
 
 
 def can_learn(runs: Sequence[Samples], plan: Plan) -> bool:
@@ -46,7 +48,7 @@ def can_learn(runs: Sequence[Samples], plan: Plan) -> bool:
 class NoTaskModel(SequenceModel):
     """Its one output is the probability of no task: in the whole run, or when causal in the run so far.
 
-    config["noise"], config["task"] : the mean and SD of the evidence of runs that last config["seconds"]
+    config["noise"], config["task"] : the mean and SD of the evidence per second, in runs that last config["seconds"]
     config["recall"] : the share of the training runs' noise that it finds to hold no task
     config["rest"] : the state that such a run is given; None if the predictions are to stay as they are
     """
@@ -59,25 +61,21 @@ class NoTaskModel(SequenceModel):
         model.config["rest"] = None if plan.recipe == "paper" else plan.rest
         runs = [model._narrow(run) for run in runs]
         model.arrays |= whitening.fit_components(runs)
-        runs = [
-            replace(run, values=whitening.whiten_features(run, model.arrays, causal=plan.causal)[0]) for run in runs
-        ]
-        linear = fit_discriminant(runs, plan.n_states, seed=plan.seed, drift_degree=DRIFT_DEGREE)
-        scored = [
-            replace(run, values=scores - bias)
-            for run, scores, bias in zip(runs, linear.held_out, linear.held_out_biases, strict=True)
-        ]
-        power = np.concatenate([run.values[run.usable].var(axis=1) for run in scored]).mean(keepdims=True)
-        model.arrays |= {"weights": linear.weights, "bias": linear.bias, "power": power}
+        whitened = [replace(run, values=model._whiten(run)) for run in runs]
+        linear = fit_discriminant(whitened, plan.n_states, seed=plan.seed, drift_degree=DRIFT_DEGREE)
+        model.arrays |= {"weights": linear.weights, "bias": linear.bias, "prior": linear.prior}
         model.arrays["blocks"] = durations.count_blocks(runs)
-        model._calibrate(scored[:: math.ceil(len(scored) / MOST_RUNS)])
+        some = slice(None, None, math.ceil(len(runs) / MOST_RUNS))
+        pairs = zip(_remove_response(runs[some]), whitened[some], linear.held_out_weights[some], strict=True)
+        scores = [np.stack([model._whiten(noise), task.values[:]]) @ weights for noise, task, weights in pairs]
+        model._calibrate(runs[some], scores)
+        model.config["summary"] = SUMMARY + ("." if model.config["rest"] is None else SUMMARY_OF_REST)
         return model
 
     def predict(self, runs: Sequence[Samples]) -> list[np.ndarray]:
         results = []
         for run in runs:
-            features = whitening.whiten_features(self._narrow(run), self.arrays, causal=self.config["causal"])[0]
-            evidence = self._sum_evidence(features @ self.arrays["weights"], run.usable, run.tr)
+            evidence = self._sum_evidence(self._whiten(self._narrow(run)) @ self.arrays["weights"], run.usable, run.tr)
             so_far = self._weigh(evidence, run.usable.cumsum() * run.tr)[:, None]
             results.append(so_far if self.config["causal"] else np.full_like(so_far, so_far[-1, 0]))
         return results
@@ -107,31 +105,29 @@ class NoTaskModel(SequenceModel):
         arrays, spacing = self.arrays, tr or self.config["trs"][0]
         whitener = whitening.RunningWhitener(arrays["basis"].shape[1], spacing)
         track = durations.track_evidence(self._chains(spacing))
-        n_usable, summed_power, summed_peaks = 0, 0.0, 0.0
+        n_usable, summed_power, unordered = 0, 0.0, 0.0
 
         def advance(values: np.ndarray, usable: bool) -> np.ndarray:
-            nonlocal n_usable, summed_power, summed_peaks
+            nonlocal n_usable, summed_power, unordered
             components = values @ arrays["basis"]
-            scores = (values + (whitener.push(components[None])[0] - components) @ arrays["loadings"]) @ arrays[
-                "weights"
-            ]
+            whitened = values + (whitener.push(components[None])[0] - components) @ arrays["loadings"]
+            scores = whitened @ arrays["weights"]
             n_usable += usable
             summed_power += float(scores.var())
-            likelihoods, peak = self._temper(
-                scores, np.array(summed_power / max(n_usable, 1)), np.array(usable), spacing
-            )
-            summed_peaks += float(peak)
-            return self._weigh(track(likelihoods) + summed_peaks, np.array([n_usable * spacing]))
+            likelihoods = self._temper(scores, np.array(summed_power / max(n_usable, 1)), np.array(usable), spacing)
+            unordered += np.log(likelihoods @ np.exp(arrays["prior"]))
+            return self._weigh(track(likelihoods) - unordered, np.array([n_usable * spacing]))
 
         return advance
 
-    def _calibrate(self, runs: Sequence[Samples]) -> None:
-        """Learn the evidence of tasks and of noise, from runs whose values are held-out scores."""
-        residuals, evidence = _remove_response(runs), np.empty((2, len(runs)))
+    def _calibrate(self, runs: Sequence[Samples], scores: Sequence[np.ndarray]) -> None:
+        """Learn from each run's (2, n_frames, n_states) held-out scores: of its noise, and of the run as it is."""
+        power = np.concatenate([own[1, run.usable].var(axis=1) for run, own in zip(runs, scores, strict=True)])
+        self.arrays["power"], evidence = power.mean(keepdims=True), np.empty((2, len(runs)))
         for batch in group_alike(runs):
-            scores = np.array([[residuals[index] for index in batch], [runs[index].values[:] for index in batch]])
+            stacked = np.stack([scores[index] for index in batch], axis=1)
             usable = np.stack([runs[index].usable for index in batch])
-            evidence[:, batch] = self._sum_evidence(scores, usable, runs[batch[0]].tr)[..., -1]
+            evidence[:, batch] = self._sum_evidence(stacked, usable, runs[batch[0]].tr)[..., -1]
         seconds, n_runs = np.array([run.usable.sum() * run.tr for run in runs]), len(runs)
         widening = stats.t.ppf(TAIL, n_runs - 1) / stats.norm.ppf(TAIL) * math.sqrt(1 + 1 / n_runs)
         for name, rates in zip(("noise", "task"), evidence / seconds, strict=True):
@@ -139,20 +135,24 @@ class NoTaskModel(SequenceModel):
         self.config["seconds"] = float(np.median(seconds))
         self.config["recall"] = float(np.mean(self._weigh(evidence[0], seconds) > NO_TASK_THRESHOLD))
 
+    def _whiten(self, run: Samples) -> np.ndarray:
+        return whitening.whiten_features(run, self.arrays, causal=self.config["causal"])[0]
+
     def _chains(self, tr: float) -> list[durations.Chain]:
         return durations.build_chains(self.arrays["blocks"], self.config["n_states"], tr)
 
     def _sum_evidence(self, scores: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
         """(..., n_frames) log likelihood ratio of the frames so far, from (..., n_frames, n_states) scores."""
         power = scores.var(axis=-1).cumsum(axis=-1, dtype=float) / usable.cumsum(axis=-1).clip(1)
-        likelihoods, peaks = self._temper(scores, power if self.config["causal"] else power[..., -1:], usable, tr)
-        return durations.sum_evidence(self._chains(tr), likelihoods) + peaks.cumsum(axis=-1)
+        likelihoods = self._temper(scores, power if self.config["causal"] else power[..., -1:], usable, tr)
+        unordered = np.log(likelihoods @ np.exp(self.arrays["prior"])).cumsum(axis=-1)
+        return durations.sum_evidence(self._chains(tr), likelihoods) - unordered
 
-    def _temper(self, scores: np.ndarray, power: np.ndarray, usable: np.ndarray, tr: float) -> tuple[np.ndarray, ...]:
-        """(..., n_states) likelihood ratios over each frame's largest, and the log of that. Masked frames give 1."""
-        gain, beta = np.sqrt(self.arrays["power"][0] / (power + TINY)), tr / INDEPENDENT_SECONDS
-        ratios = (gain[..., None] * scores + self.arrays["bias"]) * usable[..., None]
-        return blending.temper(ratios, 0.0, beta=beta), beta * ratios.max(axis=-1)
+    def _temper(self, scores: np.ndarray, power: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
+        """(..., n_states) likelihoods, given the mean variance of the scores over states. Masked frames give 1."""
+        gain = np.sqrt(self.arrays["power"][0] / (power + TINY)).clip(max=1)
+        scores = (gain[..., None] * scores + self.arrays["bias"]) * usable[..., None]
+        return blending.temper(scores, 0.0, beta=tr / INDEPENDENT_SECONDS)
 
     def _weigh(self, evidence: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """The probability of no task, given the evidence of so many usable seconds.
@@ -174,14 +174,18 @@ def _keep_tasks(runs: Sequence[Samples], plan: Plan) -> list[Samples]:
     return [run for run in runs if (run.labels[run.scored] != plan.rest).any()]
 
 
-def _remove_response(runs: Sequence[Samples]) -> list[np.ndarray]:
-    """Each run's scores, less a finite impulse response to the states that is fitted to all runs together."""
-    designs = []
+def _remove_response(runs: Sequence[Samples]) -> list[Samples]:
+    """The runs less a finite impulse response to the states, fitted to all together, and at their former size."""
+    n_states, designs = 1 + max(run.labels.max() for run in runs), []
     for run in runs:
-        states = indicate(run.labels, run.values.shape[1])
+        states = indicate(run.labels, n_states)
         shifted = [ndimage.shift(states, (shift / run.tr, 0), order=0, mode="nearest") for shift in RESPONSE_SHIFTS]
         designs.append(np.hstack(shifted) * run.usable[:, None])
-    design = np.concatenate(designs, dtype=float)
-    scores = np.concatenate([run.values[:] for run in runs])
-    response = np.linalg.lstsq(design.T @ design, design.T @ scores, rcond=None)[0]
-    return [run.values[:] - own @ response for run, own in zip(runs, designs, strict=True)]
+    gram = np.sum([design.T @ design for design in designs], axis=0, dtype=float)
+    products = sum(design.T @ run.values[:] for design, run in zip(designs, runs, strict=True))
+    response, noise = np.linalg.lstsq(gram, products, rcond=None)[0], []
+    for design, run in zip(designs, runs, strict=True):
+        residuals = run.values[:] - design @ response
+        residuals *= np.linalg.norm(run.values[:], axis=0) / (np.linalg.norm(residuals, axis=0) + TINY)
+        noise.append(replace(run, values=residuals.astype(np.float32)))
+    return noise

@@ -108,10 +108,11 @@ def fit_decoder(
     model = model_class(plan.decoder).fit(recordings, plan, start=start)
     linear = model if plan.decoder == "linear" else _fit_linear(recordings, plan)
     clock = fit_clock([run.labels for run in recordings], plan.n_states)
-    fit = Fit(plan.decoder, model, linear, clock, fit_order_clocks(recordings, plan.n_states), lag)
+    no_task = None
     if isinstance(model, SequenceModel) and can_learn(recordings, plan):
-        return replace(fit, no_task=NoTaskModel.fit(recordings, plan))
-    return fit
+        no_task = NoTaskModel.fit(recordings, plan)
+        model.config["summary"] += f" {no_task.config['summary']}"
+    return Fit(plan.decoder, model, linear, clock, fit_order_clocks(recordings, plan.n_states), lag, no_task=no_task)
 
 
 def _fit_linear(recordings: Sequence[Samples], plan: Plan) -> Model:

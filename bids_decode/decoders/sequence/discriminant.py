@@ -28,7 +28,7 @@ class Discriminant:
     weights : (n_features, n_states)
     bias, prior : (n_states,); the prior is the log share of each state among the training frames
     held_out : for each run, (n_frames, n_states) log likelihoods from a fit that never saw its unit
-    held_out_biases : for each run, the bias of that fit
+    held_out_weights : for each run, the weights of that fit
     """
 
     weights: np.ndarray
@@ -36,7 +36,7 @@ class Discriminant:
     prior: np.ndarray
     shrinkage: float
     held_out: list[np.ndarray]
-    held_out_biases: list[np.ndarray]
+    held_out_weights: list[np.ndarray]
 
 
 def fit_discriminant(runs: Sequence[Samples], n_states: int, *, seed: int, drift_degree: int = 0) -> Discriminant:
@@ -58,15 +58,15 @@ def fit_discriminant(runs: Sequence[Samples], n_states: int, *, seed: int, drift
         scores = [run.values[:] @ fits[folds[run.unit]][0] + fits[folds[run.unit]][1] for run in runs]
         best, beta = _choose(scores, runs, prior)
         shrinkage, held_out = SHRINKAGES[best], [beta * score[best] for score in scores]
-        biases = [beta * fits[folds[run.unit]][1][best, 0] for run in runs]
+        held_out_weights = [beta * fits[folds[run.unit]][0][best] for run in runs]
         (weights,), ((bias,),) = _solve(total, n_states, drift_degree, [shrinkage])
     else:  # nothing can be held out: a rule of thumb, and scores from the fit itself
         n_features = runs[0].values.shape[1]
         shrinkage, beta = round(0.1 + 0.8 * n_features / (n_features + counts.sum()), 2), 0.5
         (weights,), ((bias,),) = _solve(total, n_states, drift_degree, [shrinkage])
         held_out = [beta * (run.values[:] @ weights + bias) for run in runs]
-        biases = [beta * bias] * len(runs)
-    return Discriminant(beta * weights, beta * bias, prior, float(shrinkage), held_out, biases)
+        held_out_weights = [beta * weights] * len(runs)
+    return Discriminant(beta * weights, beta * bias, prior, float(shrinkage), held_out, held_out_weights)
 
 
 def _gram(run: Samples, n_states: int, degree: int) -> np.ndarray:
