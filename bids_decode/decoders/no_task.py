@@ -65,10 +65,13 @@ class NoTaskModel(SequenceModel):
         linear = fit_discriminant(whitened, plan.n_states, seed=plan.seed, drift_degree=DRIFT_DEGREE)
         model.arrays |= {"weights": linear.weights, "bias": linear.bias, "prior": linear.prior}
         model.arrays["blocks"] = durations.count_blocks(runs)
-        some = slice(None, None, math.ceil(len(runs) / MOST_RUNS))
-        pairs = zip(_remove_response(runs[some]), whitened[some], linear.held_out_weights[some], strict=True)
-        scores = [np.stack([model._whiten(noise), task.values[:]]) @ weights for noise, task, weights in pairs]
-        model._calibrate(runs[some], scores)
+        chosen = np.sort(np.random.default_rng(plan.seed).permutation(len(runs))[:MOST_RUNS])
+        some = [runs[index] for index in chosen]
+        scores = [
+            np.stack([model._whiten(noise), whitened[index].values[:]]) @ linear.held_out_weights[index]
+            for index, noise in zip(chosen, _remove_response(some), strict=True)
+        ]
+        model._calibrate(some, scores)
         model.config["summary"] = SUMMARY + ("." if model.config["rest"] is None else SUMMARY_OF_REST)
         return model
 

@@ -67,9 +67,9 @@ def test_calibration_is_that_of_the_predictions(small_results):
 def test_dynamics_are_those_of_the_predictions(small_results):
     record, table = read_metrics(small_results), read_table(small_results, "dynamics")
     assert len(table) == record["n_runs"] * len(record["states"])
-    name, predictions = table["run"][0], read_predictions(small_results)[0]
+    first, predictions = table[table["run"] == table["run"][0]], read_predictions(small_results)[0]
     visits = [state for state, _ in groupby(predictions.dropna(subset="state")["predicted"])]
-    assert table.query("run == @name")["n_visits"].tolist() == [visits.count(state) for state in record["states"]]
+    assert first["n_visits"].tolist() == [visits.count(state) for state in record["states"]]
 
 
 def test_a_masked_frame_ends_no_visit():
