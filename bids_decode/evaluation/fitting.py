@@ -42,17 +42,17 @@ class Fit:
     skips_masked: bool = False
     no_task: NoTaskModel | None = None
 
-    def predict(self, recording: Samples) -> np.ndarray:
+    def predict(self, run: Samples) -> np.ndarray:
         """(n_frames, n_outputs). Runs go one at a time, so that no result depends on its company."""
         if self.no_task:
-            return self.no_task.favour_rest(self.model.predict([recording])[0], self.no_task.predict([recording])[0])
+            return self.no_task.favour_rest(self.model.predict([run])[0], self.no_task.predict([run])[0])
         if not self.skips_masked:
-            return self.model.predict([recording])[0]
-        return self.model.predict([recording.without_masked()])[0][(recording.usable.cumsum() - 1).clip(0)]
+            return self.model.predict([run])[0]
+        return self.model.predict([run.without_masked()])[0][(run.usable.cumsum() - 1).clip(0)]
 
-    def predict_no_task(self, recording: Samples) -> float | None:
+    def predict_no_task(self, run: Samples) -> float | None:
         """The probability that the whole run holds none of the states, if this fit can tell."""
-        return float(self.no_task.predict([recording])[0][-1, 0]) if self.no_task else None
+        return float(self.no_task.predict([run])[0][-1, 0]) if self.no_task else None
 
     def stream(self, tr: float) -> Stream:
         """`predict` for one frame after another."""
@@ -99,27 +99,27 @@ def fit_decoder(
 ) -> Fit:
     """`label_runs(lag)` gives the training runs. With a `lag` of None it is chosen on them."""
     lag = choose_lag(label_runs, plan) if lag is None else lag
-    recordings = label_runs(lag)
+    runs = label_runs(lag)
     if DECODERS[plan.decoder].sample == "trial":
-        return Fit(plan.decoder, model_class(plan.decoder).fit(recordings, plan), None, None, {}, lag)
+        return Fit(plan.decoder, model_class(plan.decoder).fit(runs, plan), None, None, {}, lag)
     if plan.n_states is None:
-        model = model_class(plan.decoder).fit([run.without_masked() for run in recordings], plan, start=start)
+        model = model_class(plan.decoder).fit([run.without_masked() for run in runs], plan, start=start)
         return Fit(plan.decoder, model, None, None, {}, lag, skips_masked=True)
-    model = model_class(plan.decoder).fit(recordings, plan, start=start)
-    linear = model if plan.decoder == "linear" else _fit_linear(recordings, plan)
-    clock = fit_clock([run.labels for run in recordings], plan.n_states)
+    model = model_class(plan.decoder).fit(runs, plan, start=start)
+    linear = model if plan.decoder == "linear" else _fit_linear(runs, plan)
+    clock = fit_clock([run.labels for run in runs], plan.n_states)
     no_task = None
-    if isinstance(model, SequenceModel) and can_learn(recordings, plan):
-        no_task = NoTaskModel.fit(recordings, plan)
+    if isinstance(model, SequenceModel) and can_learn(runs, plan):
+        no_task = NoTaskModel.fit(runs, plan)
         model.config["summary"] += f" {no_task.config['summary']}"
-    return Fit(plan.decoder, model, linear, clock, fit_order_clocks(recordings, plan.n_states), lag, no_task=no_task)
+    return Fit(plan.decoder, model, linear, clock, fit_order_clocks(runs, plan.n_states), lag, no_task=no_task)
 
 
-def _fit_linear(recordings: Sequence[Samples], plan: Plan) -> Model:
+def _fit_linear(runs: Sequence[Samples], plan: Plan) -> Model:
     baseline = Plan(
         decoder="linear", n_states=plan.n_states, rest=plan.rest, causal=plan.causal, seed=plan.seed, device=plan.device
     )
-    return model_class("linear").fit([flatten(recording) for recording in recordings], baseline)
+    return model_class("linear").fit([flatten(run) for run in runs], baseline)
 
 
 def choose_lag(label_runs: Callable[[float], list[Samples]], plan: Plan) -> float:
@@ -160,8 +160,8 @@ class _Flattened:
         return values[frames]
 
 
-def flatten(recording: Samples) -> Samples:
+def flatten(run: Samples) -> Samples:
     """Volumes as one signal a voxel, for the linear baseline."""
-    if len(recording.values.shape) == 2:
-        return recording
-    return replace(recording, values=_Flattened(recording.values, recording.usable, recording.is_raw))
+    if len(run.values.shape) == 2:
+        return run
+    return replace(run, values=_Flattened(run.values, run.usable, run.is_raw))

@@ -76,7 +76,7 @@ def test_the_attention_estimator_reads_images_and_arrays_alike(small_study):
 def test_a_loaded_model_repeats_the_command_and_holds_its_own_people_out(small_study, small_results):
     model = load_model(small_results)
     details = {"tr": 1.5, "networks": model.fit_networks(scan(small_study, 2, "rest"), tr=1.5)}
-    expected = read_tsv(next(small_results.glob("sub-02/func/*run-1*predictions.tsv"))).filter(like="p_")
+    expected = read_tsv(next(small_results.glob("sub-02/func/*run-1_desc-l*_predictions.tsv"))).filter(like="p_")
     np.testing.assert_allclose(model.predict_proba(scan(small_study, 2), **details), expected, atol=2e-3)
     by_label = load_model(small_results, participant="sub-02")
     np.testing.assert_allclose(
@@ -104,7 +104,7 @@ def test_streamed_volumes_give_the_offline_predictions(small_study, tmp_path, de
         for frame, volume in enumerate(nib.four_to_three(nib.load(run)))
     ]
     np.testing.assert_allclose(
-        streamed, read_tsv(next(out.glob("sub-03/func/*run-1*predictions.tsv"))).filter(like="p_"), atol=2e-3
+        streamed, read_tsv(next(out.glob("sub-03/func/*run-1_desc-l*_predictions.tsv"))).filter(like="p_"), atol=2e-3
     )
     with pytest.raises(DataError, match="TR"):
         model.stream(tr=2)

@@ -21,7 +21,7 @@ from bids_decode.simulate.study import Design, simulate_study
 from bids_decode.spaces.volume import VolumeSpace
 
 LINEAR = ("--decoder", "linear", "--lag", 0, "--folds", 2)
-SCORES = {"controls", "confusion", "states", "people", "errors"}
+SCORES = {"controls", "confusion", "states", "people", "errors", "calibration"}
 
 
 @pytest.fixture(scope="module")

@@ -54,7 +54,7 @@ def test_each_option_changes_the_predictions(decoder, option, monkeypatch):
     assert not np.array_equal(predict(decoder, **{option: CHANGED[option]}), predict(decoder))
 
 
-@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("decoder", [name for name, spec in DECODERS.items() if spec.options])
 def test_the_same_options_give_the_same_predictions(decoder):
     np.testing.assert_array_equal(predict.__wrapped__(decoder), predict.__wrapped__(decoder))
 

@@ -43,6 +43,7 @@ class Participant:
             space, causal = find_box(self.basis, self.runs, settings.features.mask), settings.decoding.causal
             for signals in stale:
                 signals.extract(self.basis.chain(signals.run.run.task, causal=causal, weights=weights, space=space))
+                signals.sign()  # here it is spread over the CPUs, or over the jobs of an array
 
     def count_bytes(self) -> float:
         """Roughly the memory that preparing them takes."""
