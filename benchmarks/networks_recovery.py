@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.harness import make_parser, print_table, timed
-from benchmarks.networks_data import Cohort, MemoryStash, agree, make_sphere, make_volume, match
+from benchmarks.networks_data import Cohort, MemoryStash, agree, make_sphere, make_volume
 from bids_decode.networks.joint import fit_jointly
 from bids_decode.networks.maps import Networks
 from bids_decode.networks.personal import fit_person
-from bids_decode.networks.quality import correlate
+from bids_decode.networks.quality import correlate, match
 from bids_decode.networks.template import fit_template
 from bids_decode.settings.networks import NetworkOptions
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from benchmarks import pnet_peer
 from benchmarks.harness import make_parser, print_table, timed
-from benchmarks.networks_data import agree, load_real_rest, load_schaefer, match, standardise
+from benchmarks.networks_data import agree, load_real_rest, load_schaefer, standardise
 from bids_decode.networks.graph import normalise
 from bids_decode.networks.maps import FLOOR, Networks, scale_to_peak
 from bids_decode.networks.personal import fit_person
+from bids_decode.networks.quality import match
 from bids_decode.networks.template import fit_template
 from bids_decode.settings.networks import NetworkOptions
 

@@ -9,10 +9,11 @@ from scipy import linalg, optimize
 
 from benchmarks import pnet_peer
 from benchmarks.harness import isolated, make_parser, print_table, timed
-from benchmarks.networks_data import Cohort, MemoryStash, SimulatedPerson, agree, make_sphere, make_volume, match
+from benchmarks.networks_data import Cohort, MemoryStash, SimulatedPerson, agree, make_sphere, make_volume
 from bids_decode.networks.graph import count_neighbours, normalise
 from bids_decode.networks.maps import FLOOR, Networks, scale_to_peak
 from bids_decode.networks.personal import fit_person
+from bids_decode.networks.quality import match
 from bids_decode.settings.networks import NetworkOptions
 
 Size = tuple[int, int, int]  # vertices, networks, frames

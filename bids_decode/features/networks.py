@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from bids_decode.errors import DataError, UsageError
@@ -16,7 +17,7 @@ from bids_decode.features.base import MESH_PARTS, Features, check_fits
 from bids_decode.features.reading import count_summary_bytes, read_cleaned, stash_summary
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.study import Study, group_by_participant
-from bids_decode.networks.maps import FEWEST_LOCATIONS, scale_to_peak
+from bids_decode.networks.maps import FEWEST_LOCATIONS, MIN_REPEATABILITY, scale_to_peak
 from bids_decode.outputs import names
 from bids_decode.outputs.atomic import encode_json
 from bids_decode.outputs.basis import Basis, load_basis
@@ -26,6 +27,7 @@ from bids_decode.resources import check_room, choose_device, count_cpus, count_n
 from bids_decode.settings.declare import spell
 from bids_decode.settings.networks import NetworkOptions
 from bids_decode.spaces import atlases
+from bids_decode.spaces.anatomy import name_networks
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.masks import read_maps
 
@@ -33,6 +35,7 @@ logger = logging.getLogger(__name__)
 # Left unset, these take what the stored template has.
 ADOPTED_IF_UNSET = ("mask", "template", "mesh", "n_networks")
 MUCH_LARGER = 2  # times the people of a template, beyond which it was a pilot's
+MANY_UNREPEATABLE = 1 / 3  # of the networks; a template with twice too many has more
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,9 @@ class Networks(Features):
             about = {"n_people": 0, "from": "elsewhere", "participants": [], "contents": []}
         else:
             weights, about = self._fit(sample, space, arrays)
+        meshes = {hemi: arrays[f"coordinates.{hemi}"] for hemi in space.mesh_sizes}
+        if self.study.is_aligned and (places := name_networks(weights, space, self.study.space_name, meshes)):
+            about["places"] = places
         numbered = [f"network{number:0{len(str(len(weights)))}}" for number in range(1, len(weights) + 1)]
         return self.encode(space, names=numbered, about=about, arrays=arrays, maps=sparse.csr_array(weights))
 
@@ -178,17 +184,21 @@ class Networks(Features):
         )
         if template.coupling is not None:
             arrays["coupling"] = template.coupling
-        return template.weights, {
+        about: dict[str, Any] = {
             "n_people": template.n_people,
             "participants": list(cohort),
             "contents": list(map(store.identify, runs)),
             "rank": template.rank,
             "from": "rest" if all(run.run.is_rest for run in runs) else "task",
         }
+        if template.repeatability is not None:
+            about["repeatability"] = template.repeatability.round(3).tolist()
+        return template.weights, about
 
     def describe(self, draft: Draft, basis: Basis, sample: Study) -> None:
         super().describe(draft, basis, sample)
         logger.info("The template has %d networks.", basis.n_features)
+        _add_quality(draft, basis)
         runs, root = self._list_runs(sample), self.store.root
         draft.record["Runs"] = {run.name: self.store.digest(run) for run in runs}
         draft.record["Denoising"] = sorted({run.denoise for run in runs})
@@ -208,6 +218,22 @@ def name_task(runs: Sequence[CheckedRun]) -> str:
 def add_networks(draft: Draft, path: Path, basis: Basis, weights: np.ndarray) -> list[str]:
     about = {"TemplateHash": basis.hash, "SpatialReference": draft.sources[0]}
     return add_maps(draft, path, basis.space, weights, basis.names, **about)
+
+
+def _add_quality(draft: Draft, basis: Basis) -> None:
+    """Add the table of where each network lies and how well it repeats, and warn if many do not."""
+    table = pd.DataFrame({"network": basis.names, "place": basis.about.get("places")})
+    table["repeatability"] = r = pd.Series(basis.about.get("repeatability", np.nan), table.index)
+    table["flag"] = pd.Series(np.where(r < MIN_REPEATABILITY, "unrepeatable", "ok")).where(r.notna())
+    path = draft.path.with_name(draft.path.name.replace("_basis.json", "_quality.tsv"))
+    draft.add_table(path, table, TemplateHash=basis.hash, MinimumRepeatability=MIN_REPEATABILITY)
+    draft.record["Quality"] = path.name
+    if (n_flagged := (r < MIN_REPEATABILITY).sum()) > MANY_UNREPEATABLE * len(table):
+        logger.warning(
+            f"{n_flagged} of the template's {len(table)} networks do not repeat between halves of its sample "
+            f"(r < {MIN_REPEATABILITY}; see {path.name}). They can serve as features, but do not interpret them one "
+            "by one. More data help, and so does a lower --n-networks in a new output folder."
+        )
 
 
 def _read_weights(space: Space, path: Path) -> np.ndarray:

@@ -12,6 +12,9 @@ MAX_FRAMES, MAX_LOCATIONS = 800, 20_000  # bound the cost of the eigenvalues
 MIN_COMPONENTS = 16  # a shorter spectrum shows no noise floor
 FEWEST_SIGNALS = 4  # the first few components stand out in any brain
 CLIFF_STEPS = 12  # a cliff is one step of the spectrum that falls further than so many next ones together
+# A sample's spectrum has a cliff where one step of its logarithm is this share of the next CLIFF_STEPS together.
+# Planted networks reach 0.6 to 1.9, and real runs 0.4 beyond their first four components.
+GROUP_CLIFF = 0.6
 FEW_SIGNALS, WHITE_NOISE = 30, 0.01  # without a cliff, only so few signals, in noise so little shared, are complete
 KEPT_SHARE = 0.75  # of the eigenvalues; the lowest fall away from the flat floor that the criterion expects
 STOP_BAND = 0.05  # share of the noise's usual power below which a frequency has been filtered out
@@ -58,6 +61,18 @@ def estimate_dimension(run: np.ndarray, adjacency: sparse.csr_array) -> Dimensio
             return Dimension(k, is_complete=True)
     are_few = FEWEST_SIGNALS <= n_signals <= min(FEW_SIGNALS, len(spectrum) / 4)
     return Dimension(n_signals, is_complete=are_few and bool(shared < WHITE_NOISE))
+
+
+def find_group_cliff(spectrum: np.ndarray, *, fewest: int) -> int | None:
+    """How many of a sample's falling eigenvalues come before their highest cliff; None if they fade gradually.
+
+    In a short run the networks' time courses correlate by chance, which rounds off the cliff. A sample's do not.
+    """
+    # Filters and confounds make cliffs of their own, in the lower half of the spectrum.
+    most = min(len(spectrum) // 2, len(spectrum) - CLIFF_STEPS)
+    k, level = np.arange(max(fewest, FEWEST_SIGNALS), most), np.log(spectrum)
+    k = k[level[k - 1] - level[k] > GROUP_CLIFF * (level[k] - level[k + CLIFF_STEPS])]
+    return int(k[np.argmax(spectrum[k - 1] - spectrum[k])]) if len(k) else None
 
 
 def _whiten(own: np.ndarray, beside: np.ndarray) -> np.ndarray:

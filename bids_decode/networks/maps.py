@@ -11,6 +11,8 @@ Person = Callable[[], Iterable[np.ndarray]]
 
 FEWEST_LOCATIONS = 4  # for each network
 FLOOR = 0.05  # share of its peak below which a location is not part of a group network
+DUPLICATE = 0.9  # spatial correlation from which two maps count as the same
+MIN_REPEATABILITY = 0.6  # between halves; most networks of noise, or of a template with too many, stay below it
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Networks:
     coupling: np.ndarray | None = None  # like weights: the sum of squared personal maps; templates only
     n_people: int = 0  # how many people that sum runs over
     rank: int = 0  # of those people's summaries
+    repeatability: np.ndarray | None = None  # (n_networks,) spatial correlation between two halves of those people
 
 
 def scale_to_peak(weights: np.ndarray) -> np.ndarray:

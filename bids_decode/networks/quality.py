@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy import optimize
 
+from bids_decode.networks.maps import DUPLICATE
 from bids_decode.networks.summary import Summary
 
-DUPLICATE = 0.9  # spatial correlation from which two maps count as the same
 MIN_CORRESPONDENCE = 0.3  # spatial correlation with its group map below which a network is weak
 MIN_COVERAGE = 0.5  # share of the group map's weight on which the person must have data
 
@@ -50,6 +51,11 @@ def correlate(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     first, second = (rows - rows.mean(axis=1, keepdims=True, dtype=float) for rows in (first, second))
     norms = np.sqrt(np.outer(np.vecdot(first, first), np.vecdot(second, second)))
     return np.clip(first @ second.T / np.maximum(norms, 1e-12), -1, 1)
+
+
+def match(maps: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The order of `maps` that pairs them best, one to one, with `reference`."""
+    return optimize.linear_sum_assignment(correlate(reference, maps), maximize=True)[1]
 
 
 def _best_other(correlations: np.ndarray) -> np.ndarray:

@@ -2,15 +2,19 @@
 
 For data X (frames by locations), time courses U and maps V >= 0 with peak 1:
 
-    F = ||X - U V'||^2 + a_L tr(V' (I - N) V) + a_G sum_k ||p_k||_1 / ||p_k||_2 + prior
+    F = ||X - U V'||^2 + a_L tr(V' (I - N) V) + a_G sum_k ||p_k||_1 / ||p_k||_2 + sum_k s_k ||u_k||^2 ||v_k||^2 + prior
 
 N is the normalised adjacency and p_sk = sqrt(V_sk^2 + others_sk), where `others` sums the squared maps
 of the other people. With nobody else, the third term is pNet's sparsity. The prior holds V near the start W,
 
     prior = g ||V - W||^2 + 2 sum_k t_k sum_{s: W_sk < FLOOR} V_sk,
 
-with g and t set by the noise in the data, so that it fades where the data are good. In the code, Xt is X', and l1
-and l2 are the norms of each p_k.
+with g and t set by the noise in the data, so that it fades where the data are good.
+
+The difference of two nearly equal maps, with large and opposite time courses, fits a rough pattern that the other
+penalties never see. Real data draw maps together in this way, so s_k rises from 0 once map k resembles another.
+
+In the code, Xt is X', s is `shrinkage`, and l1 and l2 are the norms of each p_k.
 """
 
 import warnings
@@ -24,7 +28,7 @@ import torch
 from scipy import sparse
 
 from bids_decode.networks.graph import count_neighbours, normalise
-from bids_decode.networks.maps import FLOOR, scale_to_peak
+from bids_decode.networks.maps import DUPLICATE, FLOOR, scale_to_peak
 from bids_decode.networks.summary import Summary, taking_turn
 from bids_decode.settings.networks import NetworkOptions
 
@@ -36,6 +40,8 @@ PATCH = 2048  # locations, whose share of the work stays in a CPU's cache
 NOISE_EVERY = 4  # iterations between estimates of the noise, which changes slowly
 LOWEST_PEAK = 0.1  # rescaling a map that fades below this would blow up the iteration's state
 RELAXATION, MOMENTUM = 1.5, 0.3  # with twice the momentum, fits to real data oscillate
+ALIKE = 0.7  # spatial correlation from which two maps are kept apart
+MOST_SHRINKAGE = 0.5  # s of a map that has become a duplicate
 RIDGE, TINY = 1e-3, 1e-12  # keep V'V invertible when a map is empty, and divisors above zero
 
 
@@ -43,7 +49,7 @@ RIDGE, TINY = 1e-3, 1e-12  # keep V'V invertible when a map is empty, and diviso
 class Step:
     """What all locations share in one iteration. Vectors have an entry for each network.
 
-    inverse, projection : (U'U + (a_L + g + rho) I)^-1, where 1 / rho is the step size, and U times that
+    inverse, projection : (U'U + diag(s U'U) + (a_L + g + rho) I)^-1, where 1 / rho is the step size, and U times that
     slope : of the concave part of the sparsity term, over the maps
     barrier, threshold : what is taken off a weight outside its network's start, and off any weight
     """
@@ -74,12 +80,12 @@ class Patch:
         self.state, self.velocity = self.W.clone(), torch.zeros_like(self.W)
 
     def measure(self, V: torch.Tensor, peaks: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """Divide by `peaks`, and return its shares of V'V, V'X', ||p_k||_1 and ||p_k||_2 squared."""
+        """Divide by `peaks`, and return its shares of V'V, V'1, V'X', ||p_k||_1 and ||p_k||_2 squared."""
         own = V[self.rows].div_(peaks)
         self.state /= peaks
         squares = own * own if self.others is None else torch.addcmul(self.others, own, own)
         l2_squared = squares.sum(dim=0)
-        return own.T @ own, own.T @ self.Xt, squares.sqrt_().sum(dim=0), l2_squared
+        return own.T @ own, own.sum(dim=0), own.T @ self.Xt, squares.sqrt_().sum(dim=0), l2_squared
 
     def project_residual(self, V: torch.Tensor, U: torch.Tensor, out: torch.Tensor) -> None:
         """Write its rows of (X' - V U') U to `out`: the residual times each time course, the baseline aside."""
@@ -153,6 +159,7 @@ def solve_maps(
         size = PATCH if Xt.is_cpu and torch.get_num_threads() == 1 else len(Xt)
         patches = [Patch(slice(row, row + size), N, Xt, W, coupling) for row in range(0, len(Xt), size)]
         eye = torch.eye(len(start), dtype=torch.float64, device=device)
+        shrinkage = torch.zeros_like(eye[0])
         V, buffer, peaks = W.clone(), torch.empty_like(W), torch.ones_like(W[0])
 
         def on_patches(method: Callable[..., Any], *arguments: Any) -> list[Any]:
@@ -160,8 +167,10 @@ def solve_maps(
             return list(spread(lambda patch: method(patch, *arguments), patches))
 
         for iteration in range(n_iterations):
-            VtV, VtXt, l1, l2_squared = map(_add_up, zip(*on_patches(Patch.measure, V, peaks), strict=True))
-            U, l2 = torch.linalg.solve(VtV + RIDGE * eye, VtXt).T, l2_squared.sqrt().clamp(min=1)
+            VtV, sums, VtXt, l1, l2_squared = map(_add_up, zip(*on_patches(Patch.measure, V, peaks), strict=True))
+            shrinkage = torch.maximum(shrinkage, _choose_shrinkage(VtV, sums, len(V)))
+            U = torch.linalg.solve(VtV + (RIDGE + shrinkage * VtV) * eye, VtXt).T
+            l2 = l2_squared.sqrt().clamp(min=1)
             power = U[1:].square().sum(dim=0).clamp(min=TINY)
             if iteration == 0:  # penalties that suit a clear signal would drown a faint one
                 penalty_scale = min(1, float(power.median()) / summary.n_frames / CLEAR_SIGNAL)
@@ -174,7 +183,8 @@ def solve_maps(
                 g = float((noise**2 / power)[noise > 0].nanmedian().nan_to_num()) / PRIOR_SD**2
                 t = EVIDENCE * noise
             rho = a_L + g + float(power.mean())
-            inverse = torch.linalg.inv(U.T @ U + (a_L + g + rho) * eye)
+            UtU = U.T @ U
+            inverse = torch.linalg.inv(UtU + (a_L + g + rho + shrinkage * UtU) * eye)
             step = Step(
                 rho=rho,
                 a_L=a_L,
@@ -193,6 +203,14 @@ def solve_maps(
     weights = np.zeros(start.shape, np.float32)
     weights[:, covered] = V.T.numpy()
     return scale_to_peak(weights)
+
+
+def _choose_shrinkage(VtV: torch.Tensor, sums: torch.Tensor, n_locations: int) -> torch.Tensor:
+    """(n_networks,) s, which rises from 0 as a map's correlation with another passes ALIKE."""
+    covariance = VtV - torch.outer(sums, sums) / n_locations
+    sd = covariance.diagonal().clamp(min=TINY).sqrt()
+    closest = (covariance / torch.outer(sd, sd)).fill_diagonal_(0).amax(dim=1)
+    return MOST_SHRINKAGE * ((closest - ALIKE) / (DUPLICATE - ALIKE)).clamp(0, 1)
 
 
 def _to_torch(matrix: sparse.csr_array, device: torch.device) -> torch.Tensor:

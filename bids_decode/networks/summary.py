@@ -35,6 +35,12 @@ class Summary:
     def covered(self) -> np.ndarray:
         return (self.counts > 0).numpy()
 
+    @property
+    def spectrum(self) -> np.ndarray:
+        """The falling energies of those components that are more than rounding error."""
+        energies = self.components.norm(dim=1).square().numpy()
+        return energies[energies > 1e-6 * energies[0]]
+
 
 def taking_turn(device: str) -> AbstractContextManager[Any]:
     """Many threads read people, and one at a time has its tensors on the GPU, whose memory may hold no more."""
@@ -73,7 +79,7 @@ def summarise(person: Person, n_locations: int, *, rank: int, device: str, stash
     for run in person():
         check_run(run, n_locations)
         if len(run) > 1:
-            summary = _add_run(summary, run, rank, device)
+            summary = add_run(summary, run, rank, device)
         del run  # or it would stay in memory while the next one is read
     if summary is None or summary.n_frames < MIN_FRAMES:
         found = summary.n_frames if summary else 0
@@ -96,7 +102,8 @@ def merge(first: Summary | None, second: Summary, *, rank: int, device: str) -> 
     )
 
 
-def _add_run(summary: Summary | None, run: np.ndarray, rank: int, device: str) -> Summary:
+def add_run(summary: Summary | None, run: np.ndarray, rank: int, device: str) -> Summary:
+    """`summary` with the frames of `run`, which is overwritten."""
     low, high, mean = run.min(axis=0), run.max(axis=0), run.mean(axis=0)
     covered = high > low
     scale = covered / np.where(covered, high - low, 1)

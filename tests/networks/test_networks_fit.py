@@ -11,15 +11,14 @@ from hypothesis import strategies as st
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from benchmarks.networks_data import Cohort, MemoryStash, agree, make_sphere, make_volume, match, standardise
+from benchmarks.networks_data import Cohort, MemoryStash, agree, make_sphere, make_volume, standardise
 from bids_decode.errors import DataError
-from bids_decode.networks import solver
-from bids_decode.networks import template as template_module
+from bids_decode.networks import group, solver
 from bids_decode.networks.graph import connect_voxels
 from bids_decode.networks.joint import fit_jointly
 from bids_decode.networks.maps import Networks
 from bids_decode.networks.personal import fit_person
-from bids_decode.networks.quality import assess
+from bids_decode.networks.quality import assess, match
 from bids_decode.networks.summary import summarise
 from bids_decode.networks.template import fit_template
 from bids_decode.resources import using_threads
@@ -259,7 +258,7 @@ def test_unmixing_finds_wide_networks_that_clusters_mix(monkeypatch):
         return agree(weights[match(weights, cohort.population)], cohort.population)
 
     unmixed = recover()
-    monkeypatch.setattr(template_module, "unmix", lambda *_: None)
+    monkeypatch.setattr(group, "unmix", lambda *_: None)
     assert unmixed > 0.95 > recover()
 
 

@@ -42,6 +42,7 @@ def test_maps_are_a_stationary_point_of_the_objective(monkeypatch, fit_baseline,
     """The slope of F, transcribed on the full data, vanishes, but for what holding the peaks at 1 adds."""
     monkeypatch.setattr(solver, "PRIOR_SD", np.inf)
     monkeypatch.setattr(solver, "EVIDENCE", 0)
+    monkeypatch.setattr(solver, "MOST_SHRINKAGE", 0)
     run, options = COHORT.rest(0), NetworkOptions(fit_baseline=fit_baseline, sparsity=4)
     x = to_unit_range(run)
     x -= 0 if fit_baseline else x.mean(axis=0)
