@@ -14,6 +14,7 @@ ON_CPU = [
         "sequence_accuracy",
         "sequence_denoising",
         "sequence_no_task",
+        "networks_trust",
         "trials_accuracy",
         "trials_null",
         "trials_speed",

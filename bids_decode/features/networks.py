@@ -151,12 +151,13 @@ class Networks(Features):
             arrays = self.load_meshes(space, needed=True)
         if named.template:
             weights = _read_weights(space, named.template)
-            about = {"n_people": 0, "from": "elsewhere", "participants": [], "contents": []}
+            about: dict[str, Any] = {"n_people": 0, "from": "elsewhere", "participants": [], "contents": []}
         else:
             weights, about = self._fit(sample, space, arrays)
         meshes = {hemi: arrays[f"coordinates.{hemi}"] for hemi in space.mesh_sizes}
         if self.study.is_aligned and (places := name_networks(weights, space, self.study.space_name, meshes)):
             about["places"] = places
+        about["keeps_apart"] = True
         numbered = [f"network{number:0{len(str(len(weights)))}}" for number in range(1, len(weights) + 1)]
         return self.encode(space, names=numbered, about=about, arrays=arrays, maps=sparse.csr_array(weights))
 
@@ -216,7 +217,7 @@ def name_task(runs: Sequence[CheckedRun]) -> str:
 
 
 def add_networks(draft: Draft, path: Path, basis: Basis, weights: np.ndarray) -> list[str]:
-    about = {"TemplateHash": basis.hash, "SpatialReference": draft.sources[0]}
+    about: dict[str, Any] = {"TemplateHash": basis.hash, "SpatialReference": draft.sources[0]}
     return add_maps(draft, path, basis.space, weights, basis.names, **about)
 
 

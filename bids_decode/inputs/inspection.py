@@ -24,6 +24,7 @@ from bids_decode.spaces.formats import read_header
 from bids_decode.spaces.header import Header
 
 LEAST_USABLE_SHARE = 0.5
+TESTED = "(tested)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,8 +104,12 @@ class CheckedRun(TimedRun):
         return self._select(lambda event: event.tests)
 
     def _select(self, is_selected: Callable[[Event], bool]) -> Self:
-        """In cross-decoding, the other side's trials are nuisance. What sets the sides apart then drops out."""
-        kept, others = ([trial for trial in self.trials if is_selected(trial) == wanted] for wanted in (True, False))
+        """In cross-decoding, the other side's trials are nuisance. What sets the sides apart then drops out.
+
+        Tested trials are one kind of nuisance, so that their labels shape no model.
+        """
+        kept = [trial for trial in self.trials if is_selected(trial)]
+        others = [replace(t, label=TESTED) if t.tests else t for t in self.trials if not is_selected(t)]
         relabelled = self.relabel(lambda event: event.label if is_selected(event) else None)
         return replace(relabelled, trials=kept, nuisance=[*self.nuisance, *others])
 

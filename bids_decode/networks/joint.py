@@ -37,7 +37,7 @@ def fit_jointly(
     stashes that `fit_template` may have filled.
     """
     coupling = np.zeros(template.weights.shape)  # everyone's squared maps; float64, as terms are also taken out
-    solve = partial(solve_maps, device=device, n_threads=n_threads)
+    solve = partial(solve_maps, keeps_apart=template.keeps_apart, device=device, n_threads=n_threads)
 
     def refit(stash: Stash, summary: Summary, others: np.ndarray | None, n_others: int) -> np.ndarray:
         weights = solve(summary, template.weights, adjacency, options, others=others, n_others=n_others)

@@ -29,7 +29,13 @@ def fit_person(
         weights = scale_to_peak(template.weights * summary.covered)
     else:
         solve = partial(solve_maps, adjacency=adjacency, options=options, device=device, n_threads=n_threads)
-        weights = solve(summary, template.weights, others=template.coupling, n_others=template.n_people)
+        weights = solve(
+            summary,
+            template.weights,
+            others=template.coupling,
+            n_others=template.n_people,
+            keeps_apart=template.keeps_apart,
+        )
     return Networks(weights), assess(weights, template.weights, summary)
 
 

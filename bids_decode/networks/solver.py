@@ -132,6 +132,7 @@ def solve_maps(
     *,
     others: np.ndarray | None = None,
     n_others: int = 0,
+    keeps_apart: bool = True,
     n_iterations: int = 32,
     device: str = "cpu",
     n_threads: int = 1,
@@ -168,7 +169,8 @@ def solve_maps(
 
         for iteration in range(n_iterations):
             VtV, sums, VtXt, l1, l2_squared = map(_add_up, zip(*on_patches(Patch.measure, V, peaks), strict=True))
-            shrinkage = torch.maximum(shrinkage, _choose_shrinkage(VtV, sums, len(V)))
+            if keeps_apart:
+                shrinkage = torch.maximum(shrinkage, _choose_shrinkage(VtV, sums, len(V)))
             U = torch.linalg.solve(VtV + (RIDGE + shrinkage * VtV) * eye, VtXt).T
             l2 = l2_squared.sqrt().clamp(min=1)
             power = U[1:].square().sum(dim=0).clamp(min=TINY)

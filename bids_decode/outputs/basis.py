@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +113,9 @@ class Basis:
 
     def networks(self) -> Networks:
         weights, about = self.maps().toarray(), self.about
-        return Networks(weights, self.array("coupling"), about["n_people"], about.get("rank", 0))
+        networks = Networks(weights, self.array("coupling"), about["n_people"], about.get("rank", 0))
+        # A model expects new people's maps to be fitted as those of its training people were.
+        return replace(networks, keeps_apart=about.get("keeps_apart", False))
 
     def neighbours(self) -> sparse.csr_array:
         return self.space.neighbours({hemi: np.asarray(self.array(f"faces.{hemi}")) for hemi in self.space.mesh_sizes})

@@ -108,7 +108,7 @@ def list_rivals(metrics: dict[str, Any]) -> list[str]:
     sentences, test = dict(RIVALS), metrics.get("permutation")
     if "people" in metrics:
         sentences["position"] = POOLED_POSITION
-    elif test is not None and test["n_orders"] >= metrics["n_runs"]:
+    elif scores and test is not None and test["n_orders"] >= metrics["n_runs"]:
         sentences["position"] = UNEVEN_POSITION
     return [sentences[name].format(percent(score)) for name, score in scores.items()]
 

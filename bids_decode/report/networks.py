@@ -12,7 +12,6 @@ from bids_decode.report import drawing
 from bids_decode.report.drawing import BRIGHT, INK, MOST_VECTOR_POINTS, WIDTH, Chart
 from bids_decode.report.wording import shorten_all
 
-MIN_REPEATABILITY = 0.6
 MOST_NAMED = 35  # along a side of the matrix
 
 

@@ -10,6 +10,7 @@ import jinja2
 
 from bids_decode.errors import MissingInputError
 from bids_decode.events import REST, order_states
+from bids_decode.networks.maps import MIN_REPEATABILITY
 from bids_decode.outputs.basis import load_basis
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import accuracy, cautions, checks, drawing, inside, maps, networks, wording
@@ -31,7 +32,7 @@ TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("bids_decode.report")
 TEMPLATES.filters |= {function.__name__: function for function in FILTERS}
 TEMPLATES.tests["known"] = wording.is_known
 TEMPLATES.globals["most_named_states"] = accuracy.MOST_NAMED_STATES
-TEMPLATES.globals["min_repeatability"] = networks.MIN_REPEATABILITY
+TEMPLATES.globals["min_repeatability"] = MIN_REPEATABILITY
 TEMPLATES.globals["alpha"] = cautions.SIGNIFICANCE
 
 

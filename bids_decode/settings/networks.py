@@ -11,7 +11,7 @@ class NetworkOptions:
     n_networks: int | Literal["auto"] | None = option(
         None,
         int,
-        "number of networks, or 'auto' for the Laplace criterion (default: 90, fewer where the data cannot carry 90)",
+        "number of networks, or 'auto' for the Laplace criterion (default: as many as the data support, up to 90)",
         words=["auto"],
         minimum=2,
         maximum=1000,

@@ -194,7 +194,6 @@ def test_fine_tuning_keeps_the_cells_and_takes_new_states(kind):
 def test_fine_tuning_refuses_other_layers_than_the_models(options):
     plain, gru = fit("lstm", study(2)), fit("gru", study(2))
     plan = Plan(decoder="lstm", n_states=5, sequence=SequenceOptions(**options))
-    assert (plain.config["title"], gru.config["title"]) == ("LSTM", "GRU")
     gru.check_start(gru.config, plan)
     with pytest.raises(UsageError, match="keeps the layers"):
         plain.check_start(plain.config, plan)

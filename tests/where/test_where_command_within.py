@@ -185,7 +185,7 @@ def test_unaligned_people_have_their_own_grids_masks_and_regions(tmp_path, capsy
     for person in (1, 2):
         p = nib.load(next(out.glob(f"sub-{person}/func/*stat-pfwe_desc-searchlight_statmap.nii.gz"))).get_fdata()
         assert p.shape[:3] == (10, 8, 6 + person) and 0 < p[2, 2, 2] < 0.05
-        assert np.count_nonzero(p) == (4 + person) * 8 * (6 + person)
+        assert (p[4 + person :] == 1).all()  # outside this person's mask
     assert read_table(out, "regions")[["region", "n_significant"]].to_numpy().tolist() == [["spot", 2]]
     assert not list(out.glob("group/*.nii.gz")) and "the group has none" in read_group(out)["notes"][0]
 

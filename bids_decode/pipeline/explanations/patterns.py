@@ -19,6 +19,7 @@ from bids_decode.outputs.maps import add_listed_maps
 from bids_decode.outputs.store import Draft
 from bids_decode.pipeline.analyses.analysis import Analysis
 from bids_decode.pipeline.explanations.estimates import read_estimates
+from bids_decode.spaces.anatomy import ADULT_MNI, name_places
 from bids_decode.spaces.volume import VolumeSpace
 from bids_decode.targets.base import HeldOut
 from bids_decode.targets.trials import Trials
@@ -100,6 +101,8 @@ def add_patterns(
             table = table[(strongest <= N_PEAKS) | ((table["p_fwe"] < ALPHA) & (strongest <= MOST_LISTED))]
         rows.append(table)
     tables |= {"patterns": pd.concat(rows), "peaks": pd.concat(peaks)}
+    if basis.space_name.startswith(ADULT_MNI) and np.isfinite(places).all():
+        tables["peaks"]["place"] = name_places(tables["peaks"][list("xyz")].to_numpy())
     store, listed = analysis.store, {}
     for name, values in maps.items():
         path = store.root / names.place(entities, f"{name}.json")
