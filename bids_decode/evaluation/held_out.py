@@ -1,11 +1,16 @@
 """What a fitted decoder and its controls make of one held-out run."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
+from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.reordering import bridge_gaps, shuffle_blocks
 from bids_decode.evaluation.controls import read_clock
-from bids_decode.evaluation.fitting import Fit, flatten
+from bids_decode.evaluation.fitting import Fit, fit_decoder, flatten
 from bids_decode.evaluation.metrics import count_confusion
+from bids_decode.evaluation.stretches import cut_frames, split_frames
 from bids_decode.samples import Samples
 
 
@@ -34,3 +39,24 @@ def evaluate(fit: Fit, run: Samples, *, seed: list[int]) -> dict[str, np.ndarray
         truth, voted = np.array(votes, int).reshape(-1, 2).T
         answers["votes"] = truth, voted
     return arrays | {name: count_confusion(*answer, n_states) for name, answer in answers.items()}
+
+
+def evaluate_in_time(
+    taught: Samples, tested: Samples, plan: Plan, *, lag: float, seed: list[int]
+) -> dict[str, np.ndarray]:
+    """As `evaluate`, for a study of one run: each stretch is predicted by a model of the frames far from it."""
+    stretches, parts = cut_frames(len(tested.labels)), []
+    for training, test in split_frames(taught, tested, plan.rest):
+        fit = fit_decoder(partial(_at_any_lag, training), plan, lag=lag)
+        # No other run shows what comes when, so the clock can only name the commonest state.
+        commonest = np.asarray(fit.clock)[-1:]
+        parts.append(evaluate(replace(fit, clock=commonest, order_clocks={tested.order: commonest}), test, seed=seed))
+    outputs = np.array([part["outputs"] for part in parts])[stretches - 1, np.arange(len(stretches))]
+    arrays = {"outputs": outputs, "labels": tested.labels, "blocks": bridge_gaps(tested), "stretches": stretches}
+    for name in {name for part in parts for name in part} - arrays.keys():
+        arrays[name] = np.sum([part[name] for part in parts if name in part], axis=0)
+    return dict(sorted(arrays.items()))
+
+
+def _at_any_lag(run: Samples, lag: float) -> list[Samples]:
+    return [run]

@@ -24,7 +24,6 @@ from bids_decode.spaces.formats import read_header
 from bids_decode.spaces.header import Header
 
 LEAST_USABLE_SHARE = 0.5
-TESTED = "(tested)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,10 +105,11 @@ class CheckedRun(TimedRun):
     def _select(self, is_selected: Callable[[Event], bool]) -> Self:
         """In cross-decoding, the other side's trials are nuisance. What sets the sides apart then drops out.
 
-        Tested trials are one kind of nuisance, so that their labels shape no model.
+        Each tested trial is a kind of its own, so that their labels shape no model.
         """
         kept = [trial for trial in self.trials if is_selected(trial)]
-        others = [replace(t, label=TESTED) if t.tests else t for t in self.trials if not is_selected(t)]
+        others = [trial for trial in self.trials if not is_selected(trial)]
+        others = [replace(own, label=f"tested at {own.onset}") if own.tests else own for own in others]
         relabelled = self.relabel(lambda event: event.label if is_selected(event) else None)
         return replace(relabelled, trials=kept, nuisance=[*self.nuisance, *others])
 

@@ -41,7 +41,11 @@ def _join(execution: Execution) -> None:
 def leading(call: Call) -> Iterator[None]:
     settings = call.settings
     if _is_active():
-        if not (settings.decoder.reads_volumes and call.targets) or settings.decoding.model:
+        if (
+            not (settings.decoder.reads_volumes and call.targets)
+            or settings.decoding.model
+            or any(target.splits_in_time for target in call.targets)
+        ):
             raise UsageError("torchrun only serves to train --decoder attention4d at the group level.")
         _join(settings.execution)
     yield

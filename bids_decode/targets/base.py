@@ -88,7 +88,9 @@ class Target(ABC):
     def plan(self, settings: Settings, *, device: str, checkpoints: Stash | None = None) -> Plan:
         return Plan.of(settings, self.states, device=device, checkpoints=checkpoints)
 
-    def evaluate(self, fit: "Fit", run: CheckedRun, samples: Any, *, seed: list[int]) -> dict[str, np.ndarray]:
+    def evaluate(
+        self, fit: "Fit", run: CheckedRun, samples: Any, plan: Plan, *, seed: list[int]
+    ) -> dict[str, np.ndarray]:
         """The arrays of a held-out run's `Outcome`."""
         from bids_decode.evaluation.held_out import evaluate
 

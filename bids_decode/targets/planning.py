@@ -137,7 +137,11 @@ def _plan_states(
     if known:  # scoring rest alone would give a figure that means nothing
         runs = [run if run.labels & (set(known) - {REST}) else replace(run, events=None) for run in runs]
     chooses_lag = settings.labelling.lag == "auto"
-    return States(**_describe(study, settings, task, runs), chooses_lag=chooses_lag, notes=notes, states=states)
+    # Whatever is chosen or learned beforehand on the whole run would have seen each stretch of it.
+    is_prepared = known or chooses_lag or settings.decoding.fine_tune or settings.sequence.search
+    fields = _describe(study, settings, task, runs)
+    fields["splits_in_time"] = len(runs) == 1 and not is_prepared
+    return States(**fields, chooses_lag=chooses_lag, notes=notes, states=states)
 
 
 def _plan_conditions(

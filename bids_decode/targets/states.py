@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from bids_decode.decoders.plan import Plan
 from bids_decode.evaluation import metrics
 from bids_decode.evaluation.calibration import measure_calibration_error, tabulate_calibration
 from bids_decode.evaluation.dynamics import tabulate_dynamics
@@ -16,13 +17,17 @@ from bids_decode.evaluation.lag import find_better_lag
 from bids_decode.evaluation.motion import describe_motion, fit_motion
 from bids_decode.evaluation.scoring import Outcome, Tables, pool, score_states
 from bids_decode.evaluation.splits import Split, cross_validate
+from bids_decode.evaluation.stretches import N_STRETCHES, split_frames
 from bids_decode.evaluation.trials.scores import TrialScores, score_trials
 from bids_decode.events import REST, TOLERANCE, lag_in_frames
 from bids_decode.inputs.inspection import CheckedRun
-from bids_decode.limits import MAX_STATES
+from bids_decode.limits import MAX_STATES, MIN_FRAMES
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.samples import NO_TASK_THRESHOLD, UNSCORED, Frames, Samples
 from bids_decode.targets.base import HeldOut, Target, UntrainableError
+
+if TYPE_CHECKING:
+    from bids_decode.evaluation.fitting import Fit
 
 # Enough to show a wrong lag, at a cost that does not grow with the study.
 MOST_LAG_RUNS, MOST_LAG_FEATURES = 40, 500
@@ -76,6 +81,33 @@ class States(Target):
                 f"The tested events of task {self.task} have {', '.join(sorted(tested)) or 'only rest'}, which no "
                 f"training event has; those have {', '.join(sorted(trained))}. Match the labels with --label-map."
             )
+        if self.splits_in_time:
+            self._check_stretches()
+
+    def _split_in_time(self, run: CheckedRun, values: Frames) -> list[tuple[Samples, Samples]]:
+        taught, tested = (self.label(own, values, unit="", lag=self.lag) for own in (run.for_training, run.for_testing))
+        return list(split_frames(taught, tested, self.states.index(REST) if REST in self.states else None))
+
+    def _check_stretches(self) -> None:
+        parts = self._split_in_time(self.runs[0], np.zeros((len(self.runs[0].usable), 1)))
+        if any(
+            training.scored.sum() < MIN_FRAMES or len(set(training.labels[training.scored])) < 2
+            for training, _ in parts
+        ):
+            raise UntrainableError(
+                f"Task {self.task} has one run to train on ({self.runs[0].run.bold[0].name}), and it is too short to "
+                "hold out stretches of it. It needs two participants, two runs of one, or a longer run."
+            )
+
+    def evaluate(
+        self, fit: "Fit", run: CheckedRun, samples: Any, plan: Plan, *, seed: list[int]
+    ) -> dict[str, np.ndarray]:
+        from bids_decode.evaluation.held_out import evaluate_in_time
+
+        if not self.splits_in_time:
+            return super().evaluate(fit, run, samples, plan, seed=seed)
+        taught = self.label(run.for_training, samples.values, unit=samples.unit, lag=self.lag)
+        return evaluate_in_time(taught, samples, plan, lag=self.lag, seed=seed)
 
     def list_gaps(self, splits: Sequence[Split]) -> list[str]:
         trained = {split.fold: self._find_states(split.train) for split in splits if split.test}
@@ -105,6 +137,8 @@ class States(Target):
         scores["conditions"] = self._score_conditions(held_out.scored)
         tables["calibration"] = tabulate_calibration(held_out.scored)
         scores["calibration_error"] = measure_calibration_error(tables["calibration"])
+        if self.splits_in_time:
+            scores |= {"split_by": "time", "n_folds": N_STRETCHES}
         return scores | {"better_lag": self._check_lag(held_out)}, tables
 
     def describe_predictions(
@@ -144,12 +178,14 @@ class States(Target):
             values = describe_motion(confounds.motion, confounds.displacement, run.usable, tr=run.timing.tr, lag=lag)
             runs[run.name] = self.label(run.for_training, values, unit=held_out.units[run.name], lag=lag)
             tested[run.name] = self.label(run.for_testing, values, unit=held_out.units[run.name], lag=lag)
+        fit = partial(fit_motion, n_states=len(self.states), seed=held_out.seed)
+        if self.splits_in_time:
+            parts = self._split_in_time(run, values)
+            return {run.name: np.sum([fit([training])(test) for training, test in parts], axis=0)}
         splits = [replace(s, train=[name for name in s.train if runs[name].scored.any()]) for s in held_out.splits]
         if not all(split.train for split in splits):
             return {}
-        return cross_validate(
-            runs, splits, partial(fit_motion, n_states=len(self.states), seed=held_out.seed), tested=tested
-        )
+        return cross_validate(runs, splits, fit, tested=tested)
 
     def _check_lag(self, held_out: HeldOut) -> float | None:
         """A lag that fits clearly better. It is only reported: choosing by it would tune on the test runs."""

@@ -97,18 +97,14 @@ class Trials(Target):
     def plan(self, settings: Settings, *, device: str, checkpoints: Stash | None = None) -> Plan:
         return replace(super().plan(settings, device=device), response=canonical_response(), lag=self.lag)
 
-    def evaluate(self, fit: "Fit", run: CheckedRun, samples: Any, *, seed: list[int]) -> dict[str, np.ndarray]:
+    def evaluate(
+        self, fit: "Fit", run: CheckedRun, samples: Any, plan: Plan, *, seed: list[int]
+    ) -> dict[str, np.ndarray]:
         if not self.splits_in_time:
             return {"outputs": fit.predict(samples).astype(np.float32), "labels": samples.labels}
         # The final model has seen the whole run, so each stretch gets a model of its own.
         whole = self.label(run, samples.values, unit="", lag=self.lag)
         stretches, rows = folds.cut_stretches(whole), np.flatnonzero(whole.tests)
-        plan = Plan(
-            decoder=fit.decoder,
-            n_states=len(self.states) if self.states else None,
-            response=canonical_response(),
-            lag=self.lag,
-        )
         outputs = np.zeros((len(stretches), len(self.outputs)))
         for fold in np.unique(stretches):
             views: tuple[Any, Any] = folds.split(whole, stretches == fold, canonical_response())

@@ -62,14 +62,16 @@ def test_a_shared_order_makes_position_a_rival(tmp_path, capsys):
     assert "--test-filter-file" in capsys.readouterr().err
 
 
-def test_one_run_is_split_in_time(tmp_path, capsys):
-    out = compute(study := write_study(tmp_path / "study", n_people=1, runs=["task-x"]), tmp_path / "out")
+def test_one_run_is_split_in_time(tmp_path):
+    study = write_study(tmp_path / "study", n_people=1, runs=["task-x"])
+    out = compute(study, tmp_path / "out", "--decoder", "linear")
     metrics, table = read_trials(out), read_predictions(out, trials=True)
     assert (metrics["split_by"], metrics["n_folds"]) == ("time", table["fold"].nunique())
     assert metrics["permutation_p"] < 0.05
     assert table["fold"].is_monotonic_increasing
-    assert "Single frames are not decoded" in capsys.readouterr().err
-    assert read_trials(compute(study, tmp_path / "again", "--model", out))["balanced_accuracy"] is None
+    assert read_metrics(out)["split_by"] == "time" and set(read_predictions(out)["fold"]) == {1, 2, 3, 4, 5}
+    (model,) = out.glob("models/*trials")
+    assert read_trials(compute(study, tmp_path / "again", "--model", model))["balanced_accuracy"] is None
 
 
 def test_no_permutations_give_no_verdict(study, tmp_path, capsys):

@@ -16,15 +16,17 @@ from bids_decode.resources import choose_device, using_threads
 def evaluate_split(analysis: Analysis, split: Split, device: str) -> None:
     decoding, slot = analysis.settings.decoding, analysis.evaluation(split)
     fit, lag, tested, arrays = analysis.load_fit(split.fold, device), analysis.read_lag(split.fold), {}, {}
+    plan = analysis.target.plan(analysis.settings, device=device)
     for name in split.test:
         run = analysis.runs[name]
         samples = analysis.read(run.for_testing, lag)
         arrays["runs", name] = analysis.target.evaluate(
-            fit, run, samples, seed=[decoding.random_seed, crc32(name.encode())]
+            fit, run, samples, plan, seed=[decoding.random_seed, crc32(name.encode())]
         )
         if name in analysis.target.tested and samples.scored.any():
             tested[name] = samples
-    if tested and not decoding.no_explanation:
+    # A run that is split in time has trained the one stored model, which cannot then be explained on it.
+    if tested and not (decoding.no_explanation or analysis.target.splits_in_time):
         arrays |= choose_explanation(analysis).explain_split(analysis, split, fit, tested)
     named = {"/".join([*owner, name]): values for owner, own in arrays.items() for name, values in own.items()}
     with analysis.store.writing(*slot, []) as draft:
