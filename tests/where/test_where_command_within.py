@@ -142,7 +142,7 @@ def test_telling_one_condition_from_rest_is_not_averaged_with_telling_conditions
     out = compute(mixed, tmp_path / "out", "--within-participant", "--decoder", "linear", *quick)
     people = read_table(out, "participants", "linearWithin").set_index("participant_id")
     assert np.isnan(people.balanced_accuracy["sub-3"]) and people.accuracy["sub-3"] > 0
-    assert read_group(out, "linearWithin")["balanced_accuracy"] == pytest.approx(people.balanced_accuracy["sub-2"])
+    assert read_group(out, "linearWithin")["balanced_accuracy"] == pytest.approx(people.balanced_accuracy[:2].mean())
 
 
 @pytest.mark.parametrize(
