@@ -1,5 +1,7 @@
 """One run as a decoder sees it."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Protocol, Self
@@ -7,6 +9,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 UNSCORED = -1
+FRAMES_IN_A_BATCH = 20_000  # bounds the memory of a prediction
 NO_TASK_THRESHOLD = 0.5  # above this probability, a run is taken to hold none of a model's states
 
 
@@ -73,3 +76,13 @@ def find_blocks(labels: np.ndarray) -> list[slice]:
     """The stretches over which `labels` stays the same."""
     edges = [0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(labels)]
     return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def group_alike(runs: Sequence[Samples]) -> Iterator[list[int]]:
+    """Indices of runs that can share a batch: of one length and TR, since padding would change the results."""
+    groups = defaultdict(list)
+    for index, run in enumerate(runs):
+        groups[len(run.usable), run.tr].append(index)
+    for (n_frames, _), indices in groups.items():
+        size = max(1, FRAMES_IN_A_BATCH // n_frames)
+        yield from (indices[start : start + size] for start in range(0, len(indices), size))

@@ -54,6 +54,10 @@ class Model(ABC):
         Labels and targets are never read, and no run's result depends on the others.
         """
 
+    def without_network(self) -> "Model | None":
+        """The same pipeline with its neural network left out, if it has one and can do without it."""
+        return None
+
 
 def require_same_layers(options: object, **layers: object) -> None:
     """Refuse `options` that are neither at their default nor as in the `layers` of the model to fine-tune."""

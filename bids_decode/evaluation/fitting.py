@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from bids_decode.decoders.base import Model, model_class
-from bids_decode.decoders.no_task import NoTaskModel, can_learn
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.sequence.model import SequenceModel, Stream
+from bids_decode.decoders.temporal.no_task import NoTaskModel, can_learn
 from bids_decode.decoders.units import assign_folds
 from bids_decode.errors import UsageError
 from bids_decode.evaluation.controls import fit_clock, fit_order_clocks

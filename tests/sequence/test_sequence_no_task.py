@@ -9,8 +9,8 @@ from safetensors.torch import load, save
 
 from benchmarks.sequence_data import REST, clean, read_hcp, simulate
 from benchmarks.sequence_no_task import draw_white, remove_mean
-from bids_decode.decoders.no_task import NoTaskModel
 from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.temporal.no_task import NoTaskModel
 from bids_decode.evaluation.fitting import Fit, fit_decoder
 from bids_decode.evaluation.held_out import evaluate
 from bids_decode.samples import UNSCORED

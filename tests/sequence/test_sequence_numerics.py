@@ -13,8 +13,8 @@ from sklearn.ensemble import RandomForestClassifier
 
 from benchmarks.sequence_data import clean, simulate
 from bids_decode.decoders.forest import flatten_forest, vote
-from bids_decode.decoders.recurrent import durations
 from bids_decode.decoders.sequence import discriminant, timing, whitening
+from bids_decode.decoders.temporal import durations
 from bids_decode.errors import DataError
 from bids_decode.signals.causal import RunningCleaner, clean_causally
 

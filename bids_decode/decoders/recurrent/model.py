@@ -11,7 +11,7 @@ import torch
 from bids_decode.decoders.base import require_same_layers
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.recurrent.fitting import SIZE_OPTIONS, describe_training, fit_network
-from bids_decode.decoders.recurrent.network import Network, apply_network, group_alike, make_stepper
+from bids_decode.decoders.recurrent.network import Network, apply_network, make_stepper
 from bids_decode.decoders.recurrent.paper import PaperRecipe
 from bids_decode.decoders.recurrent.recipe import Recipe
 from bids_decode.decoders.recurrent.states import StateRecipe
@@ -20,7 +20,7 @@ from bids_decode.decoders.sequence.model import Advance, SequenceModel
 from bids_decode.decoders.sequence.timing import match_tr, resample
 from bids_decode.decoders.units import hold_out_scored
 from bids_decode.errors import UsageError
-from bids_decode.samples import Samples
+from bids_decode.samples import Samples, group_alike
 from bids_decode.stash import copy_to_cpu, select
 
 NETWORK = "network."

@@ -1,17 +1,15 @@
 """The recurrent network, and how it is run on whole runs and on single frames."""
 
 import copy
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from bids_decode.samples import Samples
+from bids_decode.samples import Samples, group_alike
 
-FRAMES_IN_A_BATCH = 20_000  # bounds the memory of a prediction
 FIRST_TAP = 0.3  # the filter starts by passing this share of the present frame's scores, and no other frame's
 
 
@@ -49,16 +47,6 @@ class Network(nn.Module):
         padding = (0, 0, len(self.taps) - 1 - self.n_ahead, self.n_ahead)
         scores = nn.functional.pad(inputs[..., : self.head.out_features], padding)
         return outputs + scores.unfold(1, len(self.taps), 1) @ self.taps
-
-
-def group_alike(runs: Sequence[Samples]) -> Iterator[list[int]]:
-    """Indices of runs that can share a batch: of one length and TR, since padding would change the results."""
-    groups = defaultdict(list)
-    for index, run in enumerate(runs):
-        groups[len(run.usable), run.tr].append(index)
-    for (n_frames, _), indices in groups.items():
-        size = max(1, FRAMES_IN_A_BATCH // n_frames)
-        yield from (indices[start : start + size] for start in range(0, len(indices), size))
 
 
 @torch.no_grad()

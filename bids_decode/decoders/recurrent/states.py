@@ -8,15 +8,15 @@ import numpy as np
 from scipy.special import softmax
 
 from bids_decode.decoders.plan import Plan
-from bids_decode.decoders.recurrent import blending, clips, durations
+from bids_decode.decoders.recurrent import clips
 from bids_decode.decoders.recurrent.fitting import DrawClips, TrainingSetup
-from bids_decode.decoders.recurrent.network import group_alike
 from bids_decode.decoders.recurrent.recipe import FEWEST_STEPS, Recipe, Step, set_up_training
 from bids_decode.decoders.sequence import whitening
 from bids_decode.decoders.sequence.discriminant import ABSENT, DRIFT_DEGREE, fit_discriminant
 from bids_decode.decoders.sequence.features import indicate
 from bids_decode.decoders.sequence.model import Advance
-from bids_decode.samples import UNSCORED, Samples
+from bids_decode.decoders.temporal import blending, durations
+from bids_decode.samples import UNSCORED, Samples, group_alike
 
 BETA = "pace"  # the name of the chain's inverse temperature in model files
 COMPONENT_GAIN = 0.5  # the scores have a spread of 1

@@ -19,13 +19,12 @@ import numpy as np
 from scipy import ndimage, special, stats
 
 from bids_decode.decoders.plan import Plan
-from bids_decode.decoders.recurrent import blending, durations
-from bids_decode.decoders.recurrent.network import group_alike
 from bids_decode.decoders.sequence import whitening
 from bids_decode.decoders.sequence.discriminant import DRIFT_DEGREE, fit_discriminant
 from bids_decode.decoders.sequence.features import indicate
 from bids_decode.decoders.sequence.model import Advance, SequenceModel, Stream
-from bids_decode.samples import NO_TASK_THRESHOLD, Samples
+from bids_decode.decoders.temporal import blending, durations
+from bids_decode.samples import NO_TASK_THRESHOLD, Samples, group_alike
 
 PRIOR = 0.02  # of no task. Were the evidence normal, under 0.3% of task runs would then be taken for noise
 WIDEST_GAP = 8.0  # SDs of noise. A task need stand out no further, as a new kind of run has a weaker response
