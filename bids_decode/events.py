@@ -10,6 +10,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from bids_decode.lists import group
 from bids_decode.samples import UNSCORED
 
 REST = "rest"
@@ -135,9 +136,7 @@ def _is_built_of_blocks(runs: Sequence[Sequence[Sequence[Event]]]) -> bool:
 
 def find_blocked_labels(chains: Iterable[Sequence[Event]]) -> set[str | None]:
     """The labels that come in long chains of much the same length, which chance repeats do not."""
-    lengths = defaultdict(list)
-    for chain in chains:
-        lengths[chain[0].label].append(len(chain))
+    lengths = {label: list(map(len, own)) for label, own in group(chains, lambda chain: chain[0].label).items()}
     return {
         label
         for label, own in lengths.items()

@@ -1,7 +1,7 @@
 """One run as a decoder sees it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Protocol, Self
@@ -20,6 +20,17 @@ class Frames(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, frames: Any, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class LazyFrames:
+    """Frames that are computed whenever they are indexed, so that a study's runs are never in memory together."""
+
+    shape: tuple[int, ...]
+    read: Callable[[Any], np.ndarray]
+
+    def __getitem__(self, frames: Any, /) -> np.ndarray:
+        return self.read(frames)
 
 
 @dataclass(frozen=True)
@@ -51,25 +62,14 @@ class Samples:
 
     def take(self, frames: np.ndarray) -> Self:
         """These frames in this order. Values that are on disk stay there."""
-        values = self.values[frames] if isinstance(self.values, np.ndarray) else _Rearranged(self.values, frames)
-        return replace(self, values=values, labels=self.labels[frames], usable=self.usable[frames])
+        source, labels = self.values, self.labels[frames]
+        lazy = LazyFrames((len(labels), *source.shape[1:]), lambda wanted: source[frames[wanted]])
+        values = source[frames] if isinstance(source, np.ndarray) else lazy
+        return replace(self, values=values, labels=labels, usable=self.usable[frames])
 
     def without_masked(self) -> Self:
         """What a decoder that sees neighbouring frames trains on, or it would learn which states are masked more."""
         return self if self.usable.all() else self.take(np.flatnonzero(self.usable))
-
-
-@dataclass(frozen=True)
-class _Rearranged:
-    source: Frames
-    order: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self.order), *self.source.shape[1:]
-
-    def __getitem__(self, frames: Any, /) -> np.ndarray:
-        return self.source[self.order[frames]]
 
 
 def find_blocks(labels: np.ndarray) -> list[slice]:

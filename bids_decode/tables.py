@@ -3,12 +3,13 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -51,6 +52,12 @@ class Table:
     lines: list[int]
     separator: str
     gaps: Sequence[int] = ()  # lines before the last row that have separators and nothing else
+
+    @classmethod
+    def of(cls, path: Path, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> Self:
+        """A table of values that were read in another way."""
+        cells = [list(map(str, row)) for row in rows]
+        return cls(path, list(columns), cells, list(range(1, len(cells) + 1)), "\t")
 
     def has(self, name: str) -> bool:
         return simplify(name) in map(simplify, self.columns)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -33,23 +33,17 @@ from bids_decode.spaces import boxes
 from bids_decode.spaces.volume import VolumeSpace
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Decoder(BaseEstimator, ABC):
     n_axes: ClassVar[int]
-    decoder: str
 
-    def __init__(
-        self,
-        *,
-        tr: float,
-        recipe: str = "default",
-        causal: bool = False,
-        mask: Any = None,
-        options: dict[str, Any] | None = None,
-        random_seed: int = 0,
-        device: str | None = None,
-    ) -> None:
-        self.tr, self.recipe, self.causal, self.mask = tr, recipe, causal, mask
-        self.options, self.random_seed, self.device = options, random_seed, device
+    tr: float
+    recipe: str = "default"
+    causal: bool = False
+    mask: Any = None
+    options: dict[str, Any] | None = None
+    random_seed: int = 0
+    device: str | None = None
 
     def _settings(self) -> Settings:
         shared = {name: getattr(self, name) for name in ("decoder", "recipe", "causal", "random_seed", "device")}
@@ -85,30 +79,30 @@ class _Decoder(BaseEstimator, ABC):
         conditions = [own[pd.notna(own) & (own != REST)].tolist() for own in states]
         self.chain_ = limit_coverage(chain, list(map(self._place, runs)), conditions)
         known = pd.Index(self.classes_.tolist(), dtype=object)
-        recordings = [
+        samples = [
             self._label(self._read(run), known.get_indexer(own), str(unit))
             for run, own, unit in zip(runs, states, range(len(runs)) if groups is None else groups, strict=True)
         ]
         plan = Plan.of(settings, self.classes_.tolist(), device=choose_device(settings.execution))
-        self.model_ = model_class(self.decoder).fit(recordings, plan)
+        self.model_ = model_class(plan.decoder).fit(samples, plan)
         return self
 
     def predict_proba(self, X: Sequence[Run]) -> list[np.ndarray]:
         """For each run, (n_frames, n_states) probabilities in the order of `classes_`."""
-        return [self.model_.predict([recording])[0] for recording in self._read_all(X)]
+        return [self.model_.predict([run])[0] for run in self._read_all(X)]
 
     def predict(self, X: Sequence[Run]) -> list[np.ndarray]:
         return [self.classes_[probabilities.argmax(axis=1)] for probabilities in self.predict_proba(X)]
 
     def score(self, X: Sequence[Run], y: Sequence[Any]) -> float:
         """The share of usable frames with a known state that are predicted rightly."""
-        recordings = list(self._read_all(X))
-        predicted = [self.classes_[self.model_.predict([own])[0].argmax(axis=1)] for own in recordings]
+        samples = list(self._read_all(X))
+        predicted = [self.classes_[self.model_.predict([own])[0].argmax(axis=1)] for own in samples]
         states = self._list_states(predicted, y)
         if list(map(len, states)) != list(map(len, predicted)):
             raise DataError(f"The runs have {list(map(len, predicted))} frames, and y has {list(map(len, states))}.")
         truth = np.concatenate(states)
-        scored = pd.notna(truth) & np.concatenate([own.usable for own in recordings])
+        scored = pd.notna(truth) & np.concatenate([own.usable for own in samples])
         return float((np.concatenate(predicted) == truth)[scored].mean())
 
     @staticmethod
@@ -119,14 +113,13 @@ class _Decoder(BaseEstimator, ABC):
         return states
 
     @staticmethod
-    def _label(recording: Samples, states: np.ndarray, unit: str) -> Samples:
-        if len(states) != len(recording.usable):
-            raise DataError(
-                f"A run has {len(recording.usable)} frames, with time first, and {len(states)} states in y."
-            )
-        return replace(recording, labels=np.where(recording.usable, states, UNSCORED), unit=unit)
+    def _label(run: Samples, states: np.ndarray, unit: str) -> Samples:
+        if len(states) != len(run.usable):
+            raise DataError(f"A run has {len(run.usable)} frames, with time first, and {len(states)} states in y.")
+        return replace(run, labels=np.where(run.usable, states, UNSCORED), unit=unit)
 
 
+@dataclass(eq=False, repr=False)
 class SequenceDecoder(_Decoder):
     """The LSTM, linear or forest decoder of (n_frames, n_features) signals, or of the voxels of images.
 
@@ -134,21 +127,7 @@ class SequenceDecoder(_Decoder):
     """
 
     n_axes = 2
-
-    def __init__(
-        self,
-        decoder: str = "lstm",
-        *,
-        tr: float,
-        recipe: str = "default",
-        causal: bool = False,
-        mask: Any = None,
-        options: dict[str, Any] | None = None,
-        random_seed: int = 0,
-        device: str | None = None,
-    ) -> None:
-        self.decoder, self.tr, self.recipe, self.causal, self.mask = decoder, tr, recipe, causal, mask
-        self.options, self.random_seed, self.device = options, random_seed, device
+    decoder: str = "lstm"
 
     def _find_chain(self, runs: list[Run], settings: Settings) -> Chain:
         return Chain(space=find_space(runs, self.mask), causal=self.causal)

@@ -14,15 +14,8 @@ from bids_decode.inputs.confounds import Confounds, no_confounds, read_confounds
 from bids_decode.limits import MIN_FRAMES
 from bids_decode.samples import UNSCORED, Samples
 from bids_decode.settings.study import Cleaning
+from bids_decode.signals import coverage
 from bids_decode.signals.chain import Chain
-from bids_decode.signals.coverage import (
-    LARGE_LOSS,
-    Coverage,
-    describe_loss,
-    differ_in_states,
-    intersect,
-    measure_coverage,
-)
 from bids_decode.signals.extraction import Source
 from bids_decode.spaces import masks, nifti
 from bids_decode.spaces.alignment import Volume, check_against_mask, check_against_run
@@ -114,26 +107,22 @@ def check_aligned(runs: list[Run], reference: Volume | None = None) -> Volume | 
     return reference
 
 
-def find_coverage(runs: list[Run], space: Space | None) -> tuple[np.ndarray, float, str]:
-    """What `intersect` says of the runs."""
-
-    def measure(number: int, scan: Scan) -> Coverage:
-        source, n_frames = open_run(scan.data, space)
-        is_usable = scan.usable is not None and len(scan.usable) == n_frames and any(scan.usable)
-        usable = np.asarray(scan.usable, bool) if is_usable else np.ones(n_frames, bool)
-        return measure_coverage(f"Run {number}", source, usable, has_background=isinstance(space, VolumeSpace))
-
-    return intersect(measure(number, as_scan(run)) for number, run in enumerate(runs, 1))
-
-
 def limit_coverage(chain: Chain, runs: list[Run], conditions: list[list[Any]]) -> Chain:
     """If the runs differ in their `conditions`, only what all cover is read, or coverage would give labels away."""
-    if not differ_in_states(conditions):
+    if not coverage.differ_in_states(conditions):
         return chain
-    covered, share, least = find_coverage(runs, chain.space)
-    if 1 - share > LARGE_LOSS:
-        warnings.warn(describe_loss(share, least), stacklevel=3)
+    found = (_measure_coverage(f"Run {number}", as_scan(run), chain.space) for number, run in enumerate(runs, 1))
+    covered, share, least = coverage.intersect(found)
+    if 1 - share > coverage.LARGE_LOSS:
+        warnings.warn(coverage.describe_loss(share, least), stacklevel=3)
     return replace(chain, covered=covered)
+
+
+def _measure_coverage(name: str, scan: Scan, space: Space | None) -> coverage.Coverage:
+    source, n_frames = open_run(scan.data, space)
+    is_usable = scan.usable is not None and len(scan.usable) == n_frames and any(scan.usable)
+    usable = np.asarray(scan.usable, bool) if is_usable else np.ones(n_frames, bool)
+    return coverage.measure_coverage(name, source, usable, has_background=isinstance(space, VolumeSpace))
 
 
 def open_run(run: Run, space: Space | None) -> tuple[Source, int]:

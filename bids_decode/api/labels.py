@@ -63,15 +63,7 @@ class EventsReader:
         for (samples, confounds), found in zip(scans, timelines, strict=True):
             stored = np.ones(len(samples.usable), bool)
             timing = Timing(samples.tr, start, stored, censored=~stored)
-            runs.append(
-                TimedRun(
-                    timing=timing,
-                    confounds=confounds,
-                    usable=samples.usable,
-                    trials=found.trials,
-                    nuisance=found.nuisance,
-                )
-            )
+            runs.append(TimedRun(timing, confounds, samples.usable, found.trials, found.nuisance))
         joined = with_blocks(runs, people or list(map(str, range(len(runs)))), self.labelling.join_gap)
         return [own if self._has_labels(table) else run for own, run, table in zip(joined, runs, tables, strict=True)]
 
@@ -93,7 +85,7 @@ def open_events(events: Events) -> Table:
         raise UsageError("A run's events are a file or a DataFrame, with the columns onset and duration.")
     # pandas reads whole numbers as 1.0 if their column has a gap.
     cells = events.convert_dtypes().astype("string").fillna("n/a").to_numpy().tolist()
-    return Table(Path("The events"), list(map(str, events.columns)), cells, list(range(1, len(cells) + 1)), "\t")
+    return Table.of(Path("The events"), list(map(str, events.columns)), cells)
 
 
 def by_onset(values: np.ndarray, run: TimedRun, columns: Any = None) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -33,12 +34,12 @@ def clean_runs(
     person: Any, space: Space | None, tr: float, cleaning: Cleaning | None = None, covered: np.ndarray | None = None
 ) -> Iterator[np.ndarray]:
     check_aligned(as_list(person))
-    recordings = (
-        read_signals(run, Chain(space=space, covered=covered), tr=tr, cleaning=cleaning) for run in as_list(person)
-    )
-    return (recording.values[recording.usable] for recording in recordings)
+    chain = Chain(space=space, covered=covered)
+    runs = (read_signals(run, chain, tr=tr, cleaning=cleaning) for run in as_list(person))
+    return (run.values[run.usable] for run in runs)
 
 
+@dataclass(eq=False, repr=False)
 class FunctionalNetworks(BaseEstimator):
     """Group networks, and each person's own in the same order.
 
@@ -48,23 +49,17 @@ class FunctionalNetworks(BaseEstimator):
     components_ : (n_networks, n_locations) group maps with peak 1
     """
 
-    def __init__(
-        self,
-        n_networks: int | str | None = None,
-        *,
-        tr: float,
-        mask: Any = None,
-        mesh: Sequence[str | Path] = (),
-        sparsity: float = NetworkOptions.sparsity,
-        smoothness: float = NetworkOptions.smoothness,
-        prune: bool = False,
-        template_size: int = NetworkOptions.template_size,
-        random_seed: int = 0,
-        device: str | None = None,
-    ) -> None:
-        self.n_networks, self.tr, self.mask, self.mesh = n_networks, tr, mask, mesh
-        self.sparsity, self.smoothness, self.prune, self.template_size = sparsity, smoothness, prune, template_size
-        self.random_seed, self.device = random_seed, device
+    n_networks: int | str | None = None
+    _: KW_ONLY
+    tr: float
+    mask: Any = None
+    mesh: Sequence[str | Path] = ()
+    sparsity: float = NetworkOptions.sparsity
+    smoothness: float = NetworkOptions.smoothness
+    prune: bool = False
+    template_size: int = NetworkOptions.template_size
+    random_seed: int = 0
+    device: str | None = None
 
     def _settings(self) -> Settings:
         return Settings.from_options(**{k: v for k, v in self.get_params().items() if k not in ("tr", "mask")})
@@ -72,17 +67,13 @@ class FunctionalNetworks(BaseEstimator):
     def fit(self, X: Sequence[Any], y: None = None) -> Self:
         """Build the template from a seeded sample of the people in `X`."""
         settings, people = self._settings(), as_list(X)
-        people = [
-            people[i] for i in np.random.default_rng(self.random_seed).permutation(len(people))[: self.template_size]
-        ]
+        order = np.random.default_rng(self.random_seed).permutation(len(people))
+        people = [people[index] for index in order[: self.template_size]]
         firsts = [as_list(person)[0] for person in people]
-        self.space_ = find_space(firsts, self.mask)
+        self.space_, first = find_space(firsts, self.mask), as_scan(firsts[0]).data
         if self.space_ is None:
-            self.adjacency_ = sparse.csr_array(
-                (open_run(as_scan(firsts[0]).data, None)[0].n_locations,) * 2, dtype=np.float32
-            )
+            self.adjacency_ = sparse.csr_array((open_run(first, None)[0].n_locations,) * 2, dtype=np.float32)
         else:
-            first = as_scan(firsts[0]).data
             named = is_file(first) and re.search(r"(?:^|_)space-([a-zA-Z0-9]+)", Path(first).name)
             meshes = load_meshes(self.space_.mesh_sizes, settings.features.mesh, named[1] if named else "")
             self.adjacency_ = self.space_.neighbours({hemi: faces for hemi, (_, faces) in meshes.items()})

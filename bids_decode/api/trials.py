@@ -1,6 +1,7 @@
 """The trial decoder as a scikit-learn estimator. A sample is a run, so that splitters keep runs whole."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from bids_decode.settings.study import DEFAULT_LAG
 from bids_decode.signals.chain import Chain
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TrialDecoder(BaseEstimator):
     """Tells which condition each trial was, from (n_frames, n_features) signals or the voxels of images.
 
@@ -35,21 +37,15 @@ class TrialDecoder(BaseEstimator):
     options : further command-line options, such as `{"denoise": "simple"}`
     """
 
-    def __init__(
-        self,
-        *,
-        tr: float,
-        start: float = 0.0,
-        lag: float = DEFAULT_LAG,
-        label_column: str | Sequence[str] = (),
-        select: str | Sequence[str] = (),
-        test_select: str | Sequence[str] = (),
-        label_map: LabelMap | None = None,
-        mask: Any = None,
-        options: dict[str, Any] | None = None,
-    ) -> None:
-        self.tr, self.start, self.lag, self.mask, self.options = tr, start, lag, mask, options
-        self.label_column, self.select, self.test_select, self.label_map = label_column, select, test_select, label_map
+    tr: float
+    start: float = 0.0
+    lag: float = DEFAULT_LAG
+    label_column: str | Sequence[str] = ()
+    select: str | Sequence[str] = ()
+    test_select: str | Sequence[str] = ()
+    label_map: LabelMap | None = None
+    mask: Any = None
+    options: dict[str, Any] | None = None
 
     def fit(self, X: Sequence[Run], y: Sequence[Events], groups: Sequence[Any] | None = None) -> Self:
         """`y` has each run's events. `groups` names each run's person, so that validation holds out whole people."""

@@ -1,10 +1,10 @@
 """Controls that tell reading the brain from reading the schedule."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
+from bids_decode.lists import group
 from bids_decode.samples import UNSCORED, Samples
 
 
@@ -20,10 +20,8 @@ def fit_clock(runs: Sequence[np.ndarray], n_states: int) -> np.ndarray:
 
 def fit_order_clocks(runs: Sequence[Samples], n_states: int) -> dict[str, np.ndarray]:
     """A clock for each order of blocks, as one clock for all understates a study with a few fixed orders."""
-    by_order = defaultdict(list)
-    for run in runs:
-        by_order[run.order].append(run.labels)
-    return {order: fit_clock(runs, n_states).astype(np.int16) for order, runs in by_order.items()}
+    by_order = group(runs, lambda run: run.order).items()
+    return {order: fit_clock([run.labels for run in own], n_states).astype(np.int16) for order, own in by_order}
 
 
 def read_clock(clock: np.ndarray, n_frames: int) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bids_decode.evaluation import metrics
+from bids_decode.lists import group
 from bids_decode.samples import UNSCORED
 
 CONTROLS = ("clock", "linear", "reordered", "motion")
@@ -63,10 +65,7 @@ def pool(outcomes: Sequence[Outcome], name: str = "decoder") -> np.ndarray:
 
 
 def group_by(outcomes: Sequence[Outcome], name: str) -> dict[Any, list[Outcome]]:
-    groups: dict[Any, list[Outcome]] = {}
-    for outcome in outcomes:
-        groups.setdefault(getattr(outcome, name), []).append(outcome)
-    return groups
+    return group(outcomes, attrgetter(name))
 
 
 def is_near(control: float, accuracy: float, chance: float) -> bool:

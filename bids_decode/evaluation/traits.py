@@ -4,7 +4,6 @@ The predictors are made without the trait, and the folds are drawn without it, s
 matrix times the trait. Covariates are handled as by Freedman and Lane (1983): what they leave is permuted.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from scipy.stats import rankdata
 from bids_decode.decoders.units import assign_folds
 from bids_decode.evaluation.splits import Split
 from bids_decode.evaluation.trials.permutation import rank_best
+from bids_decode.lists import group
 
 PENALTIES = (0.1, 1.0, 10.0)  # times the mean diagonal of the centred kernel; the best is chosen anew each time
 MOST_FOLDS = 40  # a small study holds out one unit at a time, so that its p owes nothing to the luck of the folds
@@ -43,15 +43,11 @@ def permute_people(Y: np.ndarray, C: np.ndarray, units: Sequence[str], n_permuta
     covariates leave of a trait is not alike either: in a rare group it is large only where they make that group
     likely. So places are also changed only among those of whom the covariates expect about the same.
     """
-    rng, members, by_size = np.random.default_rng(seed), defaultdict(list), defaultdict(list)
-    for person, unit in enumerate(units):
-        members[unit].append(person)
-    for family in members.values():
-        by_size[len(family)].append(family)
+    rng, members = np.random.default_rng(seed), group(range(len(units)), units.__getitem__)
     fitted = Y - Y.mean(axis=0) - remove_covariates(Y, C, np.ones(len(Y), bool))
     expected = np.linalg.svd(fitted, full_matrices=False)[0][:, 0]
     orders = np.tile(np.arange(len(units)), (1 + n_permutations, 1))
-    for families in map(np.array, by_size.values()):
+    for families in map(np.array, group(members.values(), len).values()):
         strata = [families]
         if C.shape[1] > 1:
             ranked = families[expected[families].mean(axis=1).argsort(kind="stable")]

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from bids_decode.decoders.trials.design import Response, TrialRun, expect_delay, find_scorable
 from bids_decode.events import Event
 from bids_decode.inputs.inspection import TimedRun
-from bids_decode.samples import UNSCORED, Frames
+from bids_decode.samples import UNSCORED, Frames, LazyFrames
 from bids_decode.signals.activation import sample_response
 from bids_decode.signals.cleaning import clean, list_drifts
 
@@ -31,7 +30,7 @@ def build_trial_run(
     codes: dict[str | None, int] = {condition: index for index, condition in enumerate(conditions)}
     onsets, durations = _list_times(run.trials, run.timing.start).T
     trials = TrialRun(
-        values=values if is_clean else _Cleaned(values, run),
+        values=values if is_clean else _clean_lazily(values, run),
         usable=run.usable,
         nuisance=np.hstack([run.confounds.regressors, list_drifts(len(run.usable), run.timing.tr)]),
         tr=run.timing.tr,
@@ -58,17 +57,12 @@ def _group_nuisance(run: TimedRun) -> list[list[Event]]:
     return groups[:MOST_NUISANCE_KINDS] + ([rare] if rare else [])
 
 
-@dataclass(frozen=True)
-class _Cleaned:
+def _clean_lazily(source: Frames, run: TimedRun) -> Frames:
     """Signals that were prepared for a frame decoder, causally or as volumes, as cleaned columns."""
+    shape = source.shape[0], int(np.prod(source.shape[1:]))
 
-    source: Frames
-    run: TimedRun
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.source.shape[0], int(np.prod(self.source.shape[1:]))
-
-    def __getitem__(self, frames: Any, /) -> np.ndarray:
-        run, values = self.run, self.source[:].reshape(self.shape).astype(np.float32)
+    def read(frames: Any) -> np.ndarray:
+        values = source[:].reshape(shape).astype(np.float32)
         return clean(values, tr=run.timing.tr, usable=run.usable, regressors=run.confounds.regressors)[frames]
+
+    return LazyFrames(shape, read)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from bids_decode.errors import DataError, NothingMatchedError
+from bids_decode.lists import abridge
 from bids_decode.tables import NUMBER, Table, matches_pattern, simplify, tidy
 
 # Words in the names of columns that hold conditions, the likeliest first.
@@ -37,7 +38,7 @@ def check_rules(tables: Sequence[Table], option: str, rules: Sequence[str]) -> I
         counts = Counter(cell for table in tables if table.has(column) for cell in table.text(column))
         unmatched = [pattern for pattern in (whole, *parts) if not any(_matches(cell, pattern) for cell in counts)]
         if counts and unmatched[1:] and unmatched[0] == whole:
-            values = _abridge(Counter({cell or "n/a": count for cell, count in counts.items()}))
+            values = _list_values(Counter({cell or "n/a": count for cell, count in counts.items()}))
             yield NothingMatchedError(f"{option}: no row has {column}={unmatched[1]}. The column has {values}.")
 
 
@@ -63,7 +64,7 @@ def explain_absent_labels(table: Table, column: str, *, suggest: bool) -> DataEr
     candidates.sort(key=lambda name: _rank(name, values[name]))
     if not candidates:
         return DataError(f"{table.path} has no column {column!r}, and none of {', '.join(names)} names conditions.")
-    lines = [f"--label-column {shlex.quote(name)}: {_abridge(values[name])}" for name in candidates]
+    lines = [f"--label-column {shlex.quote(name)}: {_list_values(values[name])}" for name in candidates]
     if n_hidden := len(lines[MOST_COLUMNS_SHOWN:]):
         lines[MOST_COLUMNS_SHOWN:] = [f"and {n_hidden} more columns"]
     listed = "".join(f"\n    {line}" for line in lines)
@@ -91,6 +92,5 @@ def _rank(name: str, counts: Counter[str]) -> tuple[bool, int, bool, int]:
     return len(counts) < 2, place, 2 * len(counts) > counts.total(), len(counts)
 
 
-def _abridge(counts: Counter[str]) -> str:
-    shown = ", ".join(f"{value} ({count})" for value, count in counts.most_common(MOST_VALUES_SHOWN))
-    return shown + (f" and {len(counts) - MOST_VALUES_SHOWN} more" if len(counts) > MOST_VALUES_SHOWN else "")
+def _list_values(counts: Counter[str]) -> str:
+    return abridge([f"{value} ({count})" for value, count in counts.most_common()], MOST_VALUES_SHOWN)

@@ -82,8 +82,7 @@ def read_confounds(
 def _read_hcp(path: Path) -> Table:
     motion = hcp.read_columns(path, len(MOTION))
     motion[:, 3:] = np.radians(motion[:, 3:])
-    rows = [[repr(value) for value in row] for row in motion.tolist()]
-    return Table(path, list(MOTION), rows, list(range(1, len(rows) + 1)), " ")
+    return Table.of(path, MOTION, motion.tolist())
 
 
 def _read_columns(table: Table, names: list[str]) -> np.ndarray:

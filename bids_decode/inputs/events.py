@@ -48,16 +48,15 @@ def read_label_map(path: Path | None) -> LabelMap:
     return label_map
 
 
-def read_events(paths: Sequence[Path], labelling: Labelling) -> list[Event]:
-    """The rows as written: NaN for a missing time, and None for a missing label."""
-    return list_events(read_events_table(paths), labelling)
-
-
 def read_events_table(paths: Sequence[Path]) -> Table:
-    return _read_hcp(paths) if paths[0].suffix == ".txt" else read_table(paths[0], required=["onset", "duration"])
+    if paths[0].suffix != ".txt":
+        return read_table(paths[0], required=["onset", "duration"])
+    rows = [(event.onset, event.duration, event.label or "") for event in hcp.read_events(paths)]
+    return Table.of(paths[0], ["onset", "duration", DEFAULT_LABEL_COLUMN], rows)
 
 
 def list_events(table: Table, labelling: Labelling) -> list[Event]:
+    """The rows as written: NaN for a missing time, and None for a missing label."""
     if not table.rows:
         return []
     if len(table.rows) > MAX_EVENTS:
@@ -96,11 +95,6 @@ def _join_cells(cells: Sequence[str | None]) -> str | None:
     """A gap before the last value is kept, or the same value in two columns would make one label."""
     n_kept = max((place for place, cell in enumerate(cells, 1) if cell), default=0)
     return "+".join(cell or "n/a" for cell in cells[:n_kept]) or None
-
-
-def _read_hcp(paths: Sequence[Path]) -> Table:
-    rows = [[repr(event.onset), repr(event.duration), event.label or ""] for event in hcp.read_events(paths)]
-    return Table(paths[0], ["onset", "duration", DEFAULT_LABEL_COLUMN], rows, list(range(1, len(rows) + 1)), " ")
 
 
 def check_timing(rows: Sequence[Event], path: Path, *, seconds: float) -> None:

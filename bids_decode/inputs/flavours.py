@@ -1,12 +1,13 @@
 """A run comes in several spaces, formats and variants. One flavour serves the whole study."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from bids_decode.errors import DataError, NothingMatchedError
 from bids_decode.inputs.names import comparable, identify_run, same
 from bids_decode.inputs.run import Run
+from bids_decode.lists import group
 from bids_decode.spaces.formats import format_of
 
 UNALIGNED = (
@@ -81,10 +82,7 @@ def _list_drawbacks(run: Run, preference: Preference, n_runs: int) -> dict[str, 
 
 def keep_one_copy(copies: list[Run], choice: tuple[tuple[str, ...], str | None]) -> list[Run]:
     flavour, resolution = choice
-    by_run = defaultdict(list)
-    for run in copies:
-        if _flavour(run) == flavour:
-            by_run[identify_run(run.entities)].append(run)
+    by_run = group((run for run in copies if _flavour(run) == flavour), lambda run: identify_run(run.entities))
     runs = []
     for candidates in by_run.values():
         best = [run for run in candidates if same("res", run.space.get("res"), resolution)] or candidates[:1]

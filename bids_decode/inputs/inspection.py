@@ -13,7 +13,7 @@ from bids_decode.events import REST, Event, assign_frames, join_blocks, label_fr
 from bids_decode.files import check_file
 from bids_decode.inputs.conditions import interpret_events
 from bids_decode.inputs.confounds import Confounds, no_confounds, read_confounds
-from bids_decode.inputs.events import LabelMap, check_timing, read_events
+from bids_decode.inputs.events import LabelMap, check_timing, list_events, read_events_table
 from bids_decode.inputs.problems import Problems
 from bids_decode.inputs.run import Run
 from bids_decode.inputs.timing import Timing, read_timing
@@ -26,7 +26,7 @@ from bids_decode.spaces.header import Header
 LEAST_USABLE_SHARE = 0.5
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TimedRun:
     """What the trial decoder needs beside the signals. Arrays have one entry for each acquired frame.
 
@@ -150,7 +150,7 @@ def inspect_run(
     with problems.collect():
         checked = _inspect_frames(run, settings)
     with event_problems.collect():
-        read = read_events(run.events, settings.labelling) if needs_events else []
+        read = list_events(read_events_table(run.events), settings.labelling) if needs_events else []
         if read and checked:
             check_timing(read, run.events[0], seconds=checked.onsets[-1] + checked.timing.tr)
         rows = read

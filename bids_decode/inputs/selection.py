@@ -1,8 +1,7 @@
 """Choosing runs: participants, sessions, tasks and filter files."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -17,10 +16,12 @@ from bids_decode.inputs.flavours import Preference, choose_flavour, describe_spa
 from bids_decode.inputs.names import KEYS, RUN_KEYS, identify_run, same
 from bids_decode.inputs.pairing import Index
 from bids_decode.inputs.run import Run
+from bids_decode.lists import abridge, group
 from bids_decode.settings.study import Selection
 
 FMRIPREP_KEYS = {"fmap", "bold", "sbref", "flair", "t2w", "t1w", "roi", "pet", "dwi", "asl"}
 N_LOOKED_AT = 20  # participants
+MOST_LISTED = 12
 Filter = dict[str, Any]
 
 
@@ -39,7 +40,7 @@ def choose_participants(index: Index, labels: Sequence[str]) -> list[str]:
     if missing := sorted(set(wanted) - set(index.participants)):
         raise NothingMatchedError(
             f"No participant {', '.join(missing)} in {index.datasets.preprocessed}; "
-            f"it has {_abridge(index.participants)}."
+            f"it has {abridge(index.participants, MOST_LISTED)}."
         )
     return wanted or index.participants
 
@@ -53,12 +54,10 @@ def choose_runs(index: Index, participants: Sequence[str], selection: Selection,
             "each with <run>.nii.gz or <run>_Atlas[_MSMAll][_hp0_clean...].dtseries.nii. "
             "Runs joined end to end are not read."
         )
-    labels, excluded = (
-        _read_labels(index, copies, selection, preference),
-        find_excluded(selection.exclude, copies, participants, index.participants),
-    )
+    labels = _read_labels(index, copies, selection, preference)
+    excluded = find_excluded(selection.exclude, copies, participants, index.participants)
     named = [run for run in copies if run.task in labels.get("task", ())]
-    is_rest_only = all(run.is_rest for run in named) if named else _has_only_rest(index, copies)
+    is_rest_only = bool(copies) and all(run.is_rest for run in named or _with_others(index, copies))
     if not is_rest_only or not preference.keeps_rest or any(run.events for run in named):
         decoded = {run.name for run in (named or copies if is_rest_only else named)}
         copies, is_rest_only = [replace(run, is_rest=False) if run.name in decoded else run for run in copies], False
@@ -71,12 +70,11 @@ def choose_runs(index: Index, participants: Sequence[str], selection: Selection,
         if run.is_rest == is_rest_only and matches(run, labels) and any(matches(run, f) for f in filters)
     ]
     if not wanted:
-        names = _abridge(sorted({run.name for run in copies}))
+        names = abridge(sorted({run.name for run in copies}), MOST_LISTED)
         raise NothingMatchedError(f"No task run matches the selection. The runs are {names or 'none'}.")
     flavour = choose_flavour(wanted, selection.space, preference)
-    runs, rest = (
-        keep_one_copy(own, flavour) for own in (wanted, [run for run in allowed if run.is_rest and not is_rest_only])
-    )
+    runs = keep_one_copy(wanted, flavour)
+    rest = keep_one_copy([run for run in allowed if run.is_rest and not is_rest_only], flavour)
     joined = _find_concatenations(runs + rest)
     runs, people = [run for run in runs if run.name not in joined], {run.participant for run in runs}
     rest = [run for run in rest if run.name not in joined and run.participant in people]
@@ -96,17 +94,15 @@ def choose_runs(index: Index, participants: Sequence[str], selection: Selection,
     return Chosen(runs + rest, runs[0].space, tested, left_out)
 
 
-def _has_only_rest(index: Index, copies: list[Run]) -> bool:
-    """A job whose own people have no task run looks at some others, as the study may have one."""
-    others = (run for label in index.participants[:N_LOOKED_AT] for run in index.list_runs(label))
-    return bool(copies) and all(run.is_rest for run in chain(copies, others))
+def _with_others(index: Index, copies: list[Run]) -> Iterator[Run]:
+    """A job's own people may lack a task that the study has, so it looks at some others too."""
+    return chain(copies, (run for label in index.participants[:N_LOOKED_AT] for run in index.list_runs(label)))
 
 
 def _read_labels(index: Index, copies: list[Run], selection: Selection, preference: Preference) -> Filter:
     """--task and --session-label as a filter."""
     tasks = [task.removeprefix("task-") for task in _split_commas(selection.task)]
-    others = (run for label in index.participants[:N_LOOKED_AT] for run in index.list_runs(label))
-    if not tasks and preference.task and any(run.task == preference.task for run in chain(copies, others)):
+    if not tasks and preference.task and any(run.task == preference.task for run in _with_others(index, copies)):
         tasks = [preference.task]
     sessions = [session.removeprefix("ses-") for session in _split_commas(selection.session_label)]
     labels = {key: wanted for key, wanted in {"task": tasks, "ses": sessions}.items() if wanted}
@@ -115,7 +111,9 @@ def _read_labels(index: Index, copies: list[Run], selection: Selection, preferen
     for key, wanted in labels.items():
         present = sorted({run.entities[key] for run in copies if key in run.entities})
         if (missing := sorted(set(wanted) - set(present))) and (not is_array_job or len(missing) == len(wanted)):
-            raise NothingMatchedError(f"No run has {key}-{missing[0]}; there is {_abridge(present) or 'none'}.")
+            raise NothingMatchedError(
+                f"No run has {key}-{missing[0]}; there is {abridge(present, MOST_LISTED) or 'none'}."
+            )
     return labels
 
 
@@ -160,11 +158,9 @@ def _never_preprocessed(index: Index, participants: Sequence[str], copies: list[
     known = {identify_run(run.entities) for run in copies}
     used = {path for run in copies for path in (run.raw_bold, *run.events)}
     wanted = {key: value for key, value in wanted.items() if key in RUN_KEYS}
-    names, by_person = [], defaultdict(list)
-    for run in copies:
-        by_person[run.participant].append(run)
+    names, by_person = [], group(copies, lambda run: run.participant)
     for participant in participants:
-        files, own = index.list_acquired(participant), by_person[participant]
+        files, own = index.list_acquired(participant), by_person.get(participant, [])
         known |= {identify_run(file.entities) for file in files if file.path in used}
         if not files and participant not in index.participants:
             names.append(f"sub-{participant}")
@@ -179,7 +175,3 @@ def _never_preprocessed(index: Index, participants: Sequence[str], copies: list[
 
 def _split_commas(labels: Iterable[str]) -> list[str]:
     return [part for label in labels for part in label.replace(",", " ").split()]
-
-
-def _abridge(names: Sequence[str]) -> str:
-    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

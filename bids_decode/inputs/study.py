@@ -18,6 +18,7 @@ from bids_decode.inputs.pairing import Index
 from bids_decode.inputs.problems import Problems
 from bids_decode.inputs.selection import Chosen, choose_runs
 from bids_decode.inputs.tasks import TaskEvents, check_tasks
+from bids_decode.lists import group
 from bids_decode.settings import Settings
 from bids_decode.settings.study import Labelling
 from bids_decode.spaces.formats import format_of
@@ -174,10 +175,7 @@ def _explain_no_events(index: Index, chosen: Chosen) -> MissingInputError:
 
 
 def group_by_participant(runs: Sequence[CheckedRun]) -> dict[str, list[CheckedRun]]:
-    grouped: dict[str, list[CheckedRun]] = {}
-    for run in runs:
-        grouped.setdefault(run.participant, []).append(run)
-    return grouped
+    return group(runs, lambda run: run.participant)
 
 
 def _same_grid(first: CheckedRun, second: CheckedRun) -> bool:

@@ -14,6 +14,7 @@ from bids_decode.events import REST, Event, order_states, qualify
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.participants import fold_text, has_column, read_column
 from bids_decode.inputs.study import Study
+from bids_decode.lists import abridge, group
 from bids_decode.outputs.basis import ALL_TASKS
 from bids_decode.outputs.model import StoredModel
 from bids_decode.settings import Settings
@@ -26,7 +27,6 @@ from bids_decode.targets.trait import FEWEST_IN_GROUP, Groups, Measure, Trait
 NAMES_OF_CONTROLS = re.compile(r"control|ctrl|healthy|^(ctl|hc|td|no|none|false|placebo|sham)$", re.IGNORECASE)
 FEW_TRIALS = 10
 UNEQUAL = 3  # times as many trials in the commonest condition as in the rarest
-MOST_LISTED = 10
 
 
 def plan_targets(study: Study, settings: Settings, applied: StoredModel | None) -> list[Target]:
@@ -54,9 +54,8 @@ def plan_targets(study: Study, settings: Settings, applied: StoredModel | None) 
 
 def _group_runs(study: Study, settings: Settings) -> dict[str, list[CheckedRun]]:
     """By task. Tasks that are only tested go with those that are only trained on: that is cross-decoding."""
-    by_task, tested = defaultdict(list), study.chosen.tested or set()
-    for run in study.runs:
-        by_task[ALL_TASKS if settings.decoding.across_tasks else run.run.task].append(run)
+    by_task = group(study.runs, lambda run: ALL_TASKS if settings.decoding.across_tasks else run.run.task)
+    tested = study.chosen.tested or set()
     sources = [task for task, runs in sorted(by_task.items()) if not any(run.name in tested for run in runs)]
     goals = [task for task, runs in sorted(by_task.items()) if all(run.name in tested for run in runs)]
     if sources and goals:
@@ -86,11 +85,11 @@ def _plan_trait(
     if applied:  # it can do without the truth
         known = read_column(datasets, column, ()) if has_column(datasets, column) else {}
         groups = applied.options.get("groups")
-        spellings = {fold_text(group): group for group in groups or ()}
+        spellings = {fold_text(name): name for name in groups or ()}
         values = {own: spellings.get(fold_text(str(known[own])), known[own]) for own in people if own in known}
         observed = {own: v for own, v in values.items() if (v in groups if groups else isinstance(v, float))}
         if others := sorted({str(values[own]) for own in values.keys() - observed.keys()}):
-            notes.append(f"The model does not know {column} {_abridge(others)}, so those people are not scored.")
+            notes.append(f"The model does not know {column} {abridge(others)}, so those people are not scored.")
         fields = _describe(study, settings, task, runs)
         fields |= {"notes": notes, "column": column, "observed": observed}
         return Groups(**fields, groups=groups) if groups else Measure(**fields)
@@ -103,7 +102,7 @@ def _plan_trait(
     table = table.dropna()
     is_text = any(isinstance(value, str) for value in table[column])
     if is_text and (rare := [name for name, n in table[column].value_counts().items() if n < FEWEST_IN_GROUP]):
-        notes.append(f"The people whose {column} is {_abridge(rare)} are left out: a group needs {FEWEST_IN_GROUP}.")
+        notes.append(f"The people whose {column} is {abridge(rare)} are left out: a group needs {FEWEST_IN_GROUP}.")
         table = table[~table[column].isin(rare)]
     fields = _describe(study, settings, task, [run for run in runs if run.participant in table.index])
     fields |= {"notes": notes, "column": column, "observed": table[column].to_dict()}
@@ -129,7 +128,7 @@ def _plan_states(
     states = known or order_states({state for run in runs for state in run.count_frames(lag)})
     if others := sorted(labels - set(states)):
         notes.append(
-            f"The model does not know {_abridge(others)}, so those frames, and runs with no other label, are "
+            f"The model does not know {abridge(others)}, so those frames, and runs with no other label, are "
             f"predicted but not scored. Its states are {', '.join(states)}; see --label-map and --fine-tune."
             if known
             else f"No usable frame falls in any event of {', '.join(others)}, so these are no states."
@@ -154,9 +153,9 @@ def _plan_conditions(
     states = known or order_states(_find_recurring(runs, fields["trained"]))
     if others := order_states(counts.keys() - set(states)):
         cause = "The model does not know" if known else "Training and test cannot both have"
-        notes.append(f"{cause} {_abridge(others)}, so those trials are modelled but not scored.")
+        notes.append(f"{cause} {abridge(others)}, so those trials are modelled but not scored.")
     if rare := [state for state in states if 0 < counts[state] < FEW_TRIALS < max(counts.values())]:
-        notes.append(f"There are fewer than {FEW_TRIALS} trials of {_abridge(rare)}, so their recall is rough.")
+        notes.append(f"There are fewer than {FEW_TRIALS} trials of {abridge(rare)}, so their recall is rough.")
     if (sizes := [counts[state] for state in states if counts[state]]) and max(sizes) >= UNEQUAL * min(sizes):
         notes.append(f"The conditions have {min(sizes)} to {max(sizes)} trials. The trial decoder weighs them alike.")
     is_clean = not (settings.decoding.causal or settings.choose_features(study.format) == "clips")
@@ -181,10 +180,6 @@ def _find_recurring(runs: list[CheckedRun], trained: set[str]) -> set[str]:
             places[str(trial.label)].add(run.participant if n_people > 1 else run.run.scan if runs[1:] else trial.onset)
             taught |= {str(trial.label)} if trial.trains and run.name in trained else set()
     return {label for label in taught if len(places[label]) > 1}
-
-
-def _abridge(names: Sequence[str]) -> str:
-    return ", ".join(names[:MOST_LISTED]) + (f" and {len(names) - MOST_LISTED} more" if names[MOST_LISTED:] else "")
 
 
 def _name_after_task(task: str, event: Event) -> str:

@@ -1,14 +1,13 @@
 """Folds of trials. `folds` holds, for each run, an (n_trials,) array with the fold that tests each trial."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from bids_decode.decoders.trials.design import EARLIEST, Response, TrialRun
 from bids_decode.decoders.trials.model import TrialModel, fit, predict
-from bids_decode.samples import UNSCORED, Frames
+from bids_decode.samples import UNSCORED, LazyFrames
 
 N_STRETCHES = 12  # short stretches leave most of the run to train on
 
@@ -44,7 +43,8 @@ def split(run: TrialRun, tested: np.ndarray, response: Response) -> tuple[TrialR
     """
     usable = run.usable & ~_is_near(run.times - response.length, run.times - EARLIEST, run, tested)
     labels = np.where(find_training(run, tested, response) & run.trains, run.labels, UNSCORED)
-    training = replace(run, values=_Censored(run.values, usable), usable=usable, labels=labels)
+    values = LazyFrames(run.values.shape, lambda frames: run.values[frames] * usable[frames, None])
+    training = replace(run, values=values, usable=usable, labels=labels)
     return training, replace(run, labels=np.where(tested, run.labels, UNSCORED), withheld=np.flatnonzero(~tested))
 
 
@@ -71,16 +71,3 @@ def _is_near(starts: np.ndarray, stops: np.ndarray, run: TrialRun, tested: np.nd
     """Whether each span of time touches a tested trial."""
     onsets, ends = run.onsets[tested], (run.onsets + run.durations)[tested]
     return ((starts[:, None] <= ends) & (onsets <= stops[:, None])).any(axis=1)
-
-
-@dataclass(frozen=True)
-class _Censored:
-    source: Frames
-    usable: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.source.shape
-
-    def __getitem__(self, frames: Any, /) -> np.ndarray:
-        return self.source[frames] * self.usable[frames, None]
