@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 from benchmarks.harness import make_parser, show_row
 from benchmarks.targets_data import describe_movie, describe_noise, plant_ratings, read_movie, read_pain
 from benchmarks.trials_data import RESPONSE, draw_schedule, make_study, plant
+from bids_decode.decoders.trials.design import CANONICAL_LAG
 from bids_decode.decoders.trials.folds import list_folds
 from bids_decode.evaluation.traits import find_trait_p
 from bids_decode.evaluation.trials.permutation import list_estimates
@@ -87,7 +88,7 @@ NUMBERS = [independent, skewed, drifting, fading, one_order, one_order_with_gaps
 
 def rank_ratings(rng, study, kinds, n_each):
     """For each kind of numbers, `n_each` values of p. A trial without a number is not scored."""
-    estimates, found = list(list_estimates(study.runs, RESPONSE, None)), {kind.__name__: [] for kind in kinds}
+    estimates, found = list(list_estimates(study.runs, RESPONSE, CANONICAL_LAG)), {kind.__name__: [] for kind in kinds}
     for kind in kinds * n_each:
         pairs = list(zip(study.runs, kind(rng, study.runs), strict=True))
         kept = np.concatenate([np.isfinite(own[run.scored]) for run, own in pairs])

@@ -28,11 +28,8 @@ def _is_writable(folder: str | None) -> bool:
 @contextlib.contextmanager
 def providing_scratch(work: Path) -> Iterator[None]:
     """Point whatever has nowhere to write at a folder in `work`, which is removed afterwards."""
-    names = (
-        []
-        if _is_writable(os.environ.get("HOME"))
-        else [n for n in CACHE_VARIABLES if not _is_writable(os.environ.get(n))]
-    )
+    has_home = _is_writable(os.environ.get("HOME"))
+    names = [name for name in CACHE_VARIABLES if not (has_home or _is_writable(os.environ.get(name)))]
     if os.name == "posix" and not _is_writable(os.environ.get("TMPDIR") or "/tmp"):
         names += ["TMPDIR", "JOBLIB_TEMP_FOLDER"]
     if not names:

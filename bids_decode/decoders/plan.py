@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from bids_decode.decoders.trials.design import Response
+from bids_decode.decoders.trials.design import CANONICAL_LAG, Response
 from bids_decode.events import REST
 from bids_decode.settings import Settings
 from bids_decode.settings.attention import AttentionOptions
@@ -31,7 +31,7 @@ class Plan:
     device: str = "cpu"
     checkpoints: Stash | None = None
     response: Response | None = None
-    lag: float | None = None
+    lag: float = CANONICAL_LAG
 
     @classmethod
     def of(

@@ -62,10 +62,8 @@ def compare_paired(first: np.ndarray, second: np.ndarray) -> float | None:
     return float(stats.wilcoxon(first, second).pvalue) if (first != second).any() else 1.0
 
 
-def correlate_ranks(
-    first: np.ndarray, second: np.ndarray, *, seed: int, one_sided: bool = False
-) -> tuple[float, float]:
-    """Spearman's r where both are known, and its p by permutation. NaN where it is undefined."""
+def correlate_ranks(first: np.ndarray, second: np.ndarray, *, seed: int) -> tuple[float, float]:
+    """Spearman's r where both are known, and its two-sided p by permutation. NaN where it is undefined."""
     from scipy import stats
 
     known = np.isfinite(first) & np.isfinite(second)
@@ -73,8 +71,7 @@ def correlate_ranks(
         return np.nan, np.nan
     x, y = (stats.zscore(stats.rankdata(values[known])) for values in (first, second))
     shuffled = np.random.default_rng(seed).permuted(np.tile(y, (N_RESAMPLES, 1)), axis=1)
-    size = np.positive if one_sided else np.abs
-    n_as_large = (size(shuffled @ x) >= size(y @ x) - 1e-9).sum()
+    n_as_large = (np.abs(shuffled @ x) >= np.abs(y @ x) - 1e-9).sum()
     return float(y @ x / len(x)), float((n_as_large + 1) / (N_RESAMPLES + 1))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bids_decode.errors import DataError
+from bids_decode.evaluation.explanation import measure_agreement
 from bids_decode.evaluation.group import flip_signs
 from bids_decode.evaluation.significance import correct_by_maximum
 
@@ -169,7 +170,4 @@ def _average(people: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray
 def _correlate(first: np.ndarray, second: np.ndarray) -> float:
     """Over all the conditions and features that both have."""
     known = ~np.isnan(first + second)
-    first, second = first[known], second[known]
-    if not known.any() or not np.ptp(first) or not np.ptp(second):
-        return np.nan
-    return float(np.corrcoef(first, second)[0, 1])
+    return measure_agreement([first[known], second[known]])

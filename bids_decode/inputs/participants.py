@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -13,7 +13,8 @@ import numpy as np
 
 from bids_decode.errors import DataError, MissingInputError, UserError
 from bids_decode.inputs.datasets import Datasets
-from bids_decode.tables import NUMBER, Table, read_table
+from bids_decode.lists import group
+from bids_decode.tables import NUMBER, Table, read_table, simplify
 
 Value = TypeVar("Value")
 UNKNOWN = ("", "na", "nan", "#n/a", "null")  # not "none", which may well name a group
@@ -38,17 +39,17 @@ def _read(datasets: Datasets, people: Sequence[str] = ()) -> tuple[Table, list[s
 def read_groups(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, str | None]:
     """Each person's group. Spellings that may mean the same are one group, which can never leak."""
     table, labels = _read(datasets, people)
-    spellings = [group and fold_text(group) for group in table.text(column)]
+    spellings = [cell and fold_text(cell) for cell in table.text(column)]
     names = {_normalise(spelling): spelling for spelling in sorted(filter(None, spellings), reverse=True)}
     groups = [spelling and names[_normalise(spelling)] for spelling in spellings]
     return dict.fromkeys(labels) | _one_each(table, column, labels, groups, people)
 
 
-def _normalise(group: str) -> Decimal | str:
+def _normalise(name: str) -> Decimal | str:
     """Without the ways in which a spreadsheet or a typist changes a name: 7.0 is 07, and f-2 is f_02."""
-    if NUMBER.fullmatch(number := group.replace(",", ".")):
+    if NUMBER.fullmatch(number := name.replace(",", ".")):
         return Decimal(number)
-    return re.sub(r"[_.-]", "", re.sub(r"0*(\d+)", r"<\1>", group))
+    return re.sub(r"[_.-]", "", re.sub(r"0*(\d+)", r"<\1>", name))
 
 
 def _one_each(
@@ -71,17 +72,12 @@ def find_relatives(datasets: Datasets, column: str) -> dict[str, list[str]]:
         groups = read_groups(datasets, column, [])
     except UserError:
         return {}
-    members = defaultdict(list)
-    for label, group in groups.items():
-        members[group].append(label)
-    return {label: members[group] for label, group in groups.items() if group}
+    members = group(groups, groups.get)
+    return {label: members[name] for label, name in groups.items() if name}
 
 
 def has_column(datasets: Datasets, column: str) -> bool:
-    try:
-        return _read(datasets)[0].has(column)
-    except MissingInputError:
-        return False
+    return simplify(column) in map(simplify, list_columns(datasets))
 
 
 def list_columns(datasets: Datasets) -> list[str]:

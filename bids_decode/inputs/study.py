@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -22,10 +22,13 @@ from bids_decode.lists import group
 from bids_decode.settings import Settings
 from bids_decode.settings.study import Labelling
 from bids_decode.spaces.formats import format_of
+from bids_decode.spaces.header import Header
 from bids_decode.spaces.parcels import ParcelSpace
 
+AFFINE_TOLERANCE = 0.01  # mm
 
-@dataclass(frozen=True, kw_only=True)
+
+@dataclass(frozen=True)
 class Study:
     """tasks : the runs to decode, by participant; in a study of rest alone, its rest runs
     network_runs : the runs that each participant's networks come from
@@ -82,11 +85,8 @@ def check_study(
     reads_events = settings.decoder.sample == "trial" or not (settings.decoding.model or settings.decoding.trait)
     events_needed = reads_events and not is_rest_only
     is_whole = len(participants) == len(index.participants) or len(participants) > 1
-    if (
-        events_needed
-        and (is_whole or not index.datasets.raw)
-        and not any(run.events for run in chosen.runs if not run.is_rest)
-    ):
+    has_events = any(run.events for run in chosen.runs if not run.is_rest)
+    if events_needed and not has_events and (is_whole or not index.datasets.raw):
         problems.errors.append(_explain_no_events(index, chosen))
     if len(participants) == len(index.participants):
         problems.errors += _check_patterns(chosen, settings.labelling)
@@ -119,15 +119,16 @@ def check_study(
     if not tasks and not problems.errors:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(left_out.items())[:20])
         problems.errors.append((DataError if is_whole else NothingMatchedError)(f"No run is left to decode:{reasons}"))
-    if is_whole and settings.labelling.test_select and not problems.errors:
-        problems.errors += _check_selections([run for own in tasks.values() for run in own])
     network_runs = {label: own for label, own in network_runs.items() if label in tasks}
-    problems.errors += _compare_parcels([run for own in tasks.values() for run in own])
-    for label, own in tasks.items():
-        problems.errors += _compare_grids([*own, *network_runs.get(label, ())])
-    return Study(
-        index=index, chosen=chosen, label_map=label_map, tasks=tasks, network_runs=network_runs, left_out=left_out
-    )
+    study = Study(index, chosen, label_map, tasks, network_runs, left_out)
+    if is_whole and settings.labelling.test_select and not problems.errors:
+        problems.errors += _check_selections(study.runs)
+    for own in (runs := study.runs):
+        with problems.collect():
+            ParcelSpace(runs[0].header.names).check_names(own.run.bold[0], own.header.names)
+    for label in tasks:
+        problems.errors += _compare_grids([*tasks[label], *network_runs.get(label, ())])
+    return study
 
 
 def _lacks_events(checked: CheckedRun) -> str | None:
@@ -138,39 +139,30 @@ def _lacks_events(checked: CheckedRun) -> str | None:
     return f"{checked.run.events[0].name} has no labelled event" if checked.run.events else "it has no events file"
 
 
-def _check_patterns(chosen: Chosen, labelling: Labelling) -> list[UserError]:
-    if not (labelling.select or labelling.test_select):
-        return []
-    errors: list[UserError] = []
-    with contextlib.suppress(UserError):  # a file that cannot be read is reported with its run
-        tables = list(map(read_events_table, dict.fromkeys(run.events for run in chosen.runs if run.events)))
-        errors += check_rules(tables, "--select", labelling.select)
-        errors += check_rules(tables, "--test-select", labelling.test_select)
-    return errors
+def _check_patterns(chosen: Chosen, labelling: Labelling) -> Iterator[UserError]:
+    if labelling.select or labelling.test_select:
+        with contextlib.suppress(UserError):  # a file that cannot be read is reported with its run
+            tables = list(map(read_events_table, dict.fromkeys(run.events for run in chosen.runs if run.events)))
+            yield from check_rules(tables, "--select", labelling.select)
+            yield from check_rules(tables, "--test-select", labelling.test_select)
 
 
-def _check_selections(runs: list[CheckedRun]) -> list[UserError]:
+def _check_selections(runs: list[CheckedRun]) -> Iterator[UserError]:
     trials = [trial for run in runs for trial in run.trials]
     n_trained, n_tested = sum(trial.trains for trial in trials), sum(trial.tests for trial in trials)
-    if n_trained and n_tested:
-        return []
-    return [
-        NothingMatchedError(
+    if not (n_trained and n_tested):
+        yield NothingMatchedError(
             f"--select and --test-select leave {n_trained} trial(s) to train on and {n_tested} to test on. "
             "Rows that are tested are never trained on."
         )
-    ]
 
 
 def _explain_no_events(index: Index, chosen: Chosen) -> MissingInputError:
     if index.datasets.is_hcp:
         return MissingInputError("No events for the task runs: their folders have no EVs/*.txt. Download those too.")
     raw, name = index.datasets.raw, chosen.runs[0].name
-    where = (
-        f"{raw} has none such as {name}_events.tsv"
-        if raw
-        else "the preprocessed dataset has none, and no raw dataset was found"
-    )
+    unfound = "the preprocessed dataset has none, and no raw dataset was found"
+    where = f"{raw} has none such as {name}_events.tsv" if raw else unfound
     return MissingInputError(f"No events for the task runs: {where}. Name the raw dataset with --raw.")
 
 
@@ -178,29 +170,17 @@ def group_by_participant(runs: Sequence[CheckedRun]) -> dict[str, list[CheckedRu
     return group(runs, lambda run: run.participant)
 
 
-def _same_grid(first: CheckedRun, second: CheckedRun) -> bool:
-    if first.header.affine is None or second.header.affine is None:
+def _same_grid(first: Header, second: Header) -> bool:
+    if first.affine is None or second.affine is None:
         return True
-    return first.header.shape == second.header.shape and np.allclose(
-        first.header.affine, second.header.affine, atol=0.01
-    )
+    return first.shape == second.shape and np.allclose(first.affine, second.affine, atol=AFFINE_TOLERANCE)
 
 
-def _compare_grids(runs: list[CheckedRun]) -> list[DataError]:
+def _compare_grids(runs: list[CheckedRun]) -> Iterator[DataError]:
     """Of one person's runs."""
-    return [
-        DataError(
-            f"{run.run.bold[0]} is in native space, on another grid than {runs[0].name}, "
-            "so the two are not aligned. Choose a --space such as T1w."
-        )
-        for run in runs
-        if "space" not in run.run.space and not _same_grid(run, runs[0])
-    ]
-
-
-def _compare_parcels(runs: list[CheckedRun]) -> list[UserError]:
-    problems = Problems()
     for run in runs:
-        with problems.collect():
-            ParcelSpace(runs[0].header.names).check_names(run.run.bold[0], run.header.names)
-    return problems.errors
+        if "space" not in run.run.space and not _same_grid(run.header, runs[0].header):
+            yield DataError(
+                f"{run.run.bold[0]} is in native space, on another grid than {runs[0].name}, "
+                "so the two are not aligned. Choose a --space such as T1w."
+            )

@@ -43,9 +43,9 @@ def check_tasks(
         if unlabelled := [e for task in tasks.values() for e in task.problems.errors if isinstance(e, NoLabelsError)]:
             for fault in (fault for fault in faults.values() if fault.remedy):
                 fault.remedy = ("--label-column", suggest_column(unlabelled))
-    runs = {
-        run.name: run for task in usable for run in _drop_leftover_rest(_join_blocks(task.runs, settings), settings)
-    }
+    gap = settings.labelling.join_gap
+    joined = (with_blocks(task.runs, [run.participant for run in task.runs], gap) for task in usable)
+    runs = {run.name: run for own in joined for run in _drop_leftover_rest(own, settings)}
     return runs, {f"task-{name}": _explain_left_out(name, fault) for name, fault in faults.items()}
 
 
@@ -69,10 +69,6 @@ def _find_fault(name: str, task: TaskEvents, settings: Settings, label_map: Labe
         )
     misspelt = list(map(str, check_spellings(sources, label_map)))
     return DataError(" ".join(misspelt)) if misspelt else None
-
-
-def _join_blocks(runs: list[CheckedRun], settings: Settings) -> list[CheckedRun]:
-    return with_blocks(runs, [run.participant for run in runs], settings.labelling.join_gap)
 
 
 def _drop_leftover_rest(runs: list[CheckedRun], settings: Settings) -> list[CheckedRun]:

@@ -22,7 +22,7 @@ from bids_decode.signals.chain import Chain
 from bids_decode.signals.weighting import Weights
 from bids_decode.spaces import boxes
 from bids_decode.spaces.base import Space
-from bids_decode.spaces.formats import SPACES
+from bids_decode.spaces.formats import FORMATS
 from bids_decode.spaces.volume import VolumeSpace
 
 FORMAT_VERSION = 1
@@ -162,7 +162,7 @@ def load_basis(path: Path) -> Basis:
             names = [name for name in file.keys() if name.startswith("space.")]  # noqa: SIM118
             arrays = {name.removeprefix("space."): file.get_tensor(name) for name in names}
         check_version(path, header["format_version"], FORMAT_VERSION)
-        space = SPACES[header["format"]].restore(header["space"], arrays)
+        space = FORMATS[header["format"]].space.restore(header["space"], arrays)
         return Basis(path=path, space=name_space(space, header["fields"]["space_name"]), **header["fields"])
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise DataError(f"{path} is damaged, or is no template of bids_decode ({error}).") from error

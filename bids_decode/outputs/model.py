@@ -117,11 +117,8 @@ def load_fit(folder: Path, record: Record, *, device: str) -> "Fit":
 def open_model(folder: Path) -> StoredModel:
     """From a model's folder, its model.json, or an output folder that holds one model."""
     folder = folder.parent if folder.name == RECORD else folder
-    found = [
-        path.parent
-        for pattern in (RECORD, f"*/{RECORD}", f"models/*/{RECORD}")
-        for path in sorted(folder.glob(pattern))
-    ]
+    patterns = RECORD, f"*/{RECORD}", f"models/*/{RECORD}"
+    found = [path.parent for pattern in patterns for path in sorted(folder.glob(pattern))]
     if not found:
         raise MissingInputError(
             f"{folder} holds no {RECORD}. Name a folder such as OUTPUT_DIR/models/task-x_desc-lstm."

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from bids_decode.errors import UsageError
 from bids_decode.inputs.flavours import Preference
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.outputs.model import StoredModel
 from bids_decode.settings import Settings
-from bids_decode.settings.conflicts import find_conflicts
+from bids_decode.settings.conflicts import find_conflicts, refuse
 from bids_decode.settings.declare import spell
 from bids_decode.settings.decoders import DECODERS, DEFAULT_DECODER
 from bids_decode.settings.networks import NetworkOptions
@@ -23,7 +22,7 @@ MEANING = ("label_column", "join_gap", "lag", "across_tasks", "target", "target_
 
 def record_options(settings: Settings, runs: Sequence[CheckedRun], basis_kind: str) -> dict[str, Any]:
     """The options that a model keeps, with those that the data decided filled in."""
-    values = settings.as_values()
+    values = settings.as_options()
     options = {name: values[name] for name in (*FIXED, *PREPARATION, *MEANING, "dummy_scans", "group_column")}
     strategies = {run.denoise for run in runs}
     if len(strategies) == 1 and not settings.decoding.causal:
@@ -37,11 +36,7 @@ def adopt_options(settings: Settings, source: StoredModel | None) -> Settings:
     """`settings` with the decoder named, and with the model's options wherever the user gave none."""
     if source is None:
         return settings.with_options(decoder=settings.decoding.decoder or DEFAULT_DECODER)
-    given, changed, stored = (
-        settings.as_options(),
-        settings.given,
-        source.settings.as_values(),
-    )
+    given, changed, stored = settings.as_options(), settings.given, source.settings.as_options()
     faults = [
         f"{spell(name)} is {given[name]}, but the model in {source.folder} was trained with {stored[name]}."
         for name in FIXED
@@ -61,8 +56,7 @@ def adopt_options(settings: Settings, source: StoredModel | None) -> Settings:
             f"The model's tables lacked {stored['dummy_scans']} first frames. Give --dummy-scans for these too."
         )
     repeated = settings.with_options(**{name: stored[name] for name in adopted if name not in changed})
-    if faults := faults or list(find_conflicts(repeated.as_options(), settings.changed(), "group")):
-        raise UsageError("\n".join(faults))
+    refuse(faults or find_conflicts(repeated.as_options(), settings.changed(), "group"))
     return repeated
 
 
@@ -76,10 +70,4 @@ def prefer(settings: Settings, source: StoredModel | None) -> Preference:
         return Preference(atlas=settings.features.atlas)
     basis, task = source.basis, source.task if settings.decoding.model else None
     atlas = basis.label if basis.kind == "parcels" else None
-    return Preference(
-        atlas=atlas,
-        task=task,
-        format=basis.space.format,
-        space=basis.space_name,
-        keeps_rest=not settings.decoding.model,
-    )
+    return Preference(atlas, task, basis.space.format, basis.space_name, keeps_rest=not settings.decoding.model)

@@ -21,7 +21,7 @@ from bids_decode.targets.base import Target
 from bids_decode.targets.conditions import Conditions
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Call:
     """`source` is the model to apply or fine-tune. A job that only prepares participants has no `targets`.
 
@@ -33,8 +33,8 @@ class Call:
     at_group: bool
     study: Study
     features: Features
-    targets: list[Target]
     source: StoredModel | None
+    targets: Sequence[Target] = ()
     parts: Sequence["Call"] = ()
 
     @property
@@ -62,7 +62,7 @@ class Call:
         own = {name: path.replace(SUBJECT, label) for name, path in paths.items() if path}
         settings = settings.with_options(participant_label=(label,), **own)
         study = replace(self, settings=settings, study=self.study.of([])).check_others([label], problems)
-        return replace(self.with_settings(settings, study), at_group=True, targets=[])
+        return replace(self.with_settings(settings, study), at_group=True, targets=())
 
     def check_others(self, labels: Sequence[str], problems: Problems) -> Study:
         """The study of other people too. This job's own stay in it, so that a draw without any run is no error."""

@@ -38,17 +38,8 @@ from bids_decode.targets.planning import plan_targets
 MOST_REASONS = 20
 # The options that leave the files that all decoders share as they are.
 DECODERS_OWN_SECTIONS = ("sequence", "attention", "execution")
-DECODERS_OWN_OPTIONS = (
-    "decoder",
-    "variant",
-    "folds",
-    "fold",
-    "group_column",
-    "permutations",
-    "regions",
-    "searchlight",
-    "no_explanation",
-)
+DECODERS_OWN_OPTIONS = ("decoder", "variant", "folds", "fold", "group_column")
+EXPLANATION_OPTIONS = ("permutations", "regions", "searchlight", "no_explanation")
 
 
 def check_everything(bids_dir: Path, output: Store, level: str, settings: Settings) -> Call:
@@ -73,15 +64,7 @@ def check_everything(bids_dir: Path, output: Store, level: str, settings: Settin
         print_runs(study, settings.labelling.nominal_lag)
 
     features = KINDS[settings.choose_features(study.format)](settings, store, study)
-    call = Call(
-        settings=settings,
-        store=store,
-        at_group=level == "group",
-        study=study,
-        features=features,
-        targets=[],
-        source=source,
-    )
+    call = Call(settings, store, level == "group", study, features, source)
     with problems.collect():
         check_folders(store, datasets)
     if not settings.decoding.within_participant:
@@ -150,7 +133,7 @@ def _shapes_shared_files(settings: Settings, level: str) -> bool:
     changed = {name for name, section in settings.changed().items() if section not in DECODERS_OWN_SECTIONS}
     if level == "participant":  # there the basis comes from the whole study, whoever is chosen
         changed.discard("participant_label")
-    return bool(changed - set(DECODERS_OWN_OPTIONS) or settings.attention.voxel_size)
+    return bool(changed - {*DECODERS_OWN_OPTIONS, *EXPLANATION_OPTIONS} or settings.attention.voxel_size)
 
 
 def choose_label_map(settings: Settings, applied: StoredModel | None) -> LabelMap:
@@ -164,9 +147,8 @@ def choose_label_map(settings: Settings, applied: StoredModel | None) -> LabelMa
 
 def _check_options(call: Call, problems: Problems) -> None:
     settings, options = call.settings, call.settings.features
-    problems.errors += map(
-        UsageError, find_feature_conflicts(settings.as_options(), settings.changed(), call.study.format)
-    )
+    conflicts = find_feature_conflicts(settings.as_options(), settings.changed(), call.study.format)
+    problems.errors += map(UsageError, conflicts)
     given = [value for value in (options.atlas, options.mask, *settings.decoding.regions) if value]
     if any(SUBJECT in value for value in given) and not settings.decoding.within_participant:
         problems.errors.append(UsageError(f"A path with {SUBJECT} needs --within-participant."))
@@ -192,22 +174,22 @@ def _keep_trainable(call: Call, problems: Problems, *, must_decode: bool) -> Cal
     """A task that cannot be trained is a fault if it was asked for or is the last; otherwise it is left out."""
     # Without signatures the folds are provisional. Checksums are not stored while the folders may be wrong.
     store = replace(call.store, is_read_only=call.store.is_read_only or bool(problems.errors))
-    identities, faults = Identities(store, call.study, call.source, call.settings.decoding.group_column, {}), {}
+    identities = Identities(store, call.study, call.source, call.settings.decoding.group_column, {})
+    targets, untrainable, left_out = [], [], {}
     for target in call.targets:
         try:
             draw_folds(call, identities, target)
         except UntrainableError as error:
-            faults[id(target)] = error
+            untrainable.append((target, error))
+            continue
         except UserError as error:
             problems.errors.append(error)
-    targets = [target for target in call.targets if id(target) not in faults]
-    answered, left_out = {target.task: index for index, target in reversed(list(enumerate(targets)))}, {}
-    for target in call.targets:
-        if (fault := faults.get(id(target))) is None:
-            continue
+        targets.append(target)
+    tasks = [target.task for target in targets]
+    for target, fault in untrainable:
         is_beside = call.narrow(target).settings != call.settings
-        if target.task in answered:
-            index, name = answered[target.task], "Trials" if is_beside else "Single frames"
+        if target.task in tasks:
+            index, name = tasks.index(target.task), "Trials" if is_beside else "Single frames"
             is_plain = is_beside and len(set(target.runs[0].labels) - {REST}) < 2  # one condition needs no remark
             notes = [] if is_plain else [f"{name} are not decoded. {fault}"]
             targets[index] = replace(targets[index], notes=targets[index].notes + notes)

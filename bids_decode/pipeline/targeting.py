@@ -6,7 +6,7 @@ from bids_decode.errors import DataError, UsageError, UserError
 from bids_decode.inputs.pairing import Index
 from bids_decode.inputs.participants import has_column, list_columns, read_column
 from bids_decode.settings import Settings
-from bids_decode.settings.conflicts import find_conflicts, find_trait_conflicts
+from bids_decode.settings.conflicts import find_conflicts, find_trait_conflicts, refuse
 from bids_decode.tables import read_table
 
 MOST_FILES = 50  # of events, in which the column is looked for
@@ -17,7 +17,7 @@ def resolve_target(settings: Settings, index: Index) -> Settings:
     if column is None or settings.decoding.model:
         return settings
     if has_column(index.datasets, column):
-        _refuse(list(find_trait_conflicts(settings.as_options(), settings.changed())))
+        refuse(find_trait_conflicts(settings.as_options(), settings.changed()))
         groups = {value for value in read_column(index.datasets, column, ()).values() if isinstance(value, str)}
         if len(groups) > 2:
             return _use_only(settings, "linear", f"--target {column} has {len(groups)} groups")
@@ -27,9 +27,8 @@ def resolve_target(settings: Settings, index: Index) -> Settings:
         raise UsageError(f"--covariates differ between people, and --target {column} is predicted within them.")
     settings = settings.with_options(target_is_of_events=True)
     if is_numeric:
-        return _use_only(
-            settings.with_options(rated=column), "trials", f"--target {column} has a number for each trial"
-        )
+        settings = settings.with_options(rated=column)
+        return _use_only(settings, "trials", f"--target {column} has a number for each trial")
     if settings.labelling.label_column:
         raise UsageError(f"--target {column} holds text, and so names the conditions. Drop --label-column.")
     return settings.with_options(label_column=(column,))
@@ -62,10 +61,5 @@ def _use_only(settings: Settings, decoder: str, reason: str) -> Settings:
     if "decoder" in settings.given and settings.decoding.decoder != decoder:
         raise UsageError(f"{reason}, which only --decoder {decoder} can predict.")
     settings = settings.with_options(decoder=decoder)
-    _refuse(list(find_conflicts(settings.as_options(), settings.changed(), "group")))
+    refuse(find_conflicts(settings.as_options(), settings.changed(), "group"))
     return settings
-
-
-def _refuse(faults: list[str]) -> None:
-    if faults:
-        raise UsageError("\n".join(faults))

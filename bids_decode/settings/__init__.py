@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
-from bids_decode.errors import UnknownLevelError, UsageError
+from bids_decode.errors import UnknownLevelError
 from bids_decode.settings.attention import AttentionOptions
-from bids_decode.settings.conflicts import choose_features, find_conflicts
+from bids_decode.settings.conflicts import choose_features, find_conflicts, refuse
 from bids_decode.settings.declare import Declaration, spell
 from bids_decode.settings.decoders import DECODERS, DEFAULT_DECODER, DecoderSpec
 from bids_decode.settings.networks import NetworkOptions
@@ -49,8 +49,7 @@ class Settings:
                     faults.append(f"{spell(name)} {error}.")
         settings = cls(**{name: section(**values[name]) for name, section in list_sections().items()})
         settings = replace(settings, given=frozenset(name for own in values.values() for name in own))
-        if faults := faults or list(find_conflicts(settings.as_options(), settings.changed(), level)):
-            raise UsageError("\n".join(faults))
+        refuse(faults or find_conflicts(settings.as_options(), settings.changed(), level))
         return settings
 
     def with_options(self, **values: Any) -> Self:
@@ -61,10 +60,7 @@ class Settings:
         return settings
 
     def as_options(self) -> dict[str, Any]:
-        return {option.name: getattr(getattr(self, option.section), option.name) for option in list_options()}
-
-    def as_values(self) -> dict[str, Any]:
-        """With the fields that are no options."""
+        """Every value by its name, with the few that the data or a model decide."""
         return {name: value for section in list_sections() for name, value in vars(getattr(self, section)).items()}
 
     def changed(self) -> dict[str, str]:

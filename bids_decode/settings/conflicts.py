@@ -4,24 +4,17 @@ Throughout, `changed` gives the section of each option that the user has changed
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
+from bids_decode.errors import UsageError
 from bids_decode.settings.declare import spell
 from bids_decode.settings.decoders import DECODERS, DEFAULT_DECODER, Values
 
-TRAINING_ONLY = (
-    "fine_tune",
-    "fold",
-    "folds",
-    "test_filter_file",
-    "test_select",
-    "target",
-    "covariates",
-    "across_tasks",
-    "recipe",
-)
-FIXED_BY_MODEL = ("atlas", "mask", "template")
+# What a model that is applied has settled already.
+TRAINING_ONLY = ("fine_tune", "fold", "folds", "test_filter_file", "test_select", "recipe")
+FIXED_BY_MODEL = ("target", "covariates", "across_tasks", "atlas", "mask", "template")
 NETWORK_FIT = ("sparsity", "smoothness", "fit_baseline")
+IMAGE_OPTIONS = ("features", "mask", "mesh", "template_size")
 EXCLUSIVE = {
     "within_participant": ("model", "fine_tune", "fold", "group_column", "template_size"),
     "searchlight": ("model", "fine_tune", "fold"),
@@ -29,22 +22,17 @@ EXCLUSIVE = {
 }
 # Of the options for features and networks, those that each kind of features reads.
 FEATURE_OPTIONS = {
-    "networks": (
-        "features",
-        "mask",
-        "mesh",
-        "template_size",
-        "template",
-        "n_networks",
-        "prune",
-        "network_fit",
-        *NETWORK_FIT,
-    ),
-    "atlas": ("features", "mask", "mesh", "template_size", "atlas"),
-    "voxels": ("features", "mask", "mesh", "template_size"),
+    "networks": (*IMAGE_OPTIONS, "template", "n_networks", "prune", "network_fit", *NETWORK_FIT),
+    "atlas": (*IMAGE_OPTIONS, "atlas"),
+    "voxels": IMAGE_OPTIONS,
     "parcels": ("features", "atlas"),
     "clips": ("mask",),
 }
+
+
+def refuse(faults: Iterable[str]) -> None:
+    if listed := "\n".join(faults):
+        raise UsageError(listed)
 
 
 def choose_features(values: Values, format: str | None) -> str:

@@ -1,7 +1,8 @@
 """The kind of space that a file needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from bids_decode.errors import DataError
 from bids_decode.spaces import nifti
@@ -11,35 +12,36 @@ from bids_decode.spaces.parcels import ParcelSpace, read_parcel_header
 from bids_decode.spaces.surface import CiftiSpace, GiftiSpace, read_cifti_header, read_gifti_header
 from bids_decode.spaces.volume import VolumeSpace
 
-SPACES: dict[str, type[Space]] = {space.format: space for space in (VolumeSpace, CiftiSpace, GiftiSpace, ParcelSpace)}
-HEADER_READERS = {
-    "volume": nifti.read_header,
-    "cifti": read_cifti_header,
-    "gifti": read_gifti_header,
-    "parcels": read_parcel_header,
-}
-ENDINGS = {
-    (".tsv", ".ptseries.nii"): "parcels",
-    (".dtseries.nii", ".dscalar.nii", ".dlabel.nii"): "cifti",
-    (".gii",): "gifti",
-    (".nii", ".nii.gz"): "volume",
+
+class Format(NamedTuple):
+    endings: tuple[str, ...]
+    space: type[Space]
+    read_header: Callable[..., Header]
+
+
+# The first whose ending fits a file is its format.
+FORMATS = {
+    "parcels": Format((".tsv", ".ptseries.nii"), ParcelSpace, read_parcel_header),
+    "cifti": Format((".dtseries.nii", ".dscalar.nii", ".dlabel.nii"), CiftiSpace, read_cifti_header),
+    "gifti": Format((".gii",), GiftiSpace, read_gifti_header),
+    "volume": Format((".nii", ".nii.gz"), VolumeSpace, nifti.read_header),
 }
 
 
 def format_of(path: Path) -> str:
-    for endings, name in ENDINGS.items():
-        if path.name.endswith(endings):
+    for name, format in FORMATS.items():
+        if path.name.endswith(format.endings):
             return name
     raise DataError(f"{path} is not named as a NIfTI, CIFTI or GIFTI file.")
 
 
 def read_header(paths: Sequence[Path], *, whole: bool = True) -> Header:
     """With `whole`, a file that is visibly cut short is refused."""
-    return HEADER_READERS[format_of(paths[0])](paths, whole=whole)
+    return FORMATS[format_of(paths[0])].read_header(paths, whole=whole)
 
 
 def space_of(paths: Sequence[Path]) -> Space:
-    return SPACES[format_of(paths[0])].of_file(paths)
+    return FORMATS[format_of(paths[0])].space.of_file(paths)
 
 
 def with_other_hemisphere(path: Path) -> tuple[Path, ...]:

@@ -5,9 +5,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
-from bids_decode.errors import DataError, UsageError
+from bids_decode.errors import UsageError
 from bids_decode.spaces.base import Space
-from bids_decode.spaces.surface import CORTICES, SurfaceSpace
+from bids_decode.spaces.surface import SurfaceSpace
 from bids_decode.spaces.volume import VolumeSpace
 
 Mesh = tuple[np.ndarray, np.ndarray]  # (n_vertices, 3) coordinates in mm and (n_faces, 3) triangles
@@ -30,14 +30,12 @@ def find_spheres(space: Space, radius_mm: float, meshes: dict[str, Mesh]) -> spa
         return _find_among_voxels(np.argwhere(space.mask), space.affine, reach)
     if not isinstance(space, SurfaceSpace):
         raise UsageError("A searchlight needs voxels or vertices, and these data have parcels. Use --regions.")
-    hemispheres, blocks = {name: hemi for hemi, name in CORTICES.items()}, []
-    for name, _, part in space.axis.iter_structures():
-        if name in hemispheres:
-            blocks.append(_find_along_mesh(part.vertex, meshes[hemispheres[name]], reach))
-        elif name in space.axis.nvertices:
-            raise DataError(f"There is no mesh for {name}. Keep to the cortex with --mask cortex.")
-        else:
-            blocks.append(_find_among_voxels(part.voxel, space.axis.affine, reach))
+    blocks = [
+        _find_along_mesh(part.vertex, meshes[hemi], reach)
+        if hemi
+        else _find_among_voxels(part.voxel, part.affine, reach)
+        for hemi, part in space.list_structures()
+    ]
     return sparse.csr_array(sparse.block_diag(blocks, format="csr"))
 
 

@@ -64,14 +64,19 @@ class SurfaceSpace(Space):
         spread[..., self.axis.vertex[own]] = values[..., own]
         return spread
 
-    def neighbours(self, faces: dict[str, np.ndarray]) -> sparse.csr_array:
-        hemispheres, blocks = {name: hemi for hemi, name in CORTICES.items()}, []
+    def list_structures(self) -> Iterator[tuple[str | None, Any]]:
+        """Each structure's hemisphere, or None if it is made of voxels, and its part of the axis."""
+        hemispheres = {name: hemi for hemi, name in CORTICES.items()}
         for name, _, part in self.axis.iter_structures():
-            if name in hemispheres:
-                whole = connect_vertices(faces[hemispheres[name]], self.axis.nvertices[name])
-                order = part.vertex
-            elif name in self.axis.nvertices:
+            if name in self.axis.nvertices and name not in hemispheres:
                 raise DataError(f"There is no mesh for {name}. Keep to the cortex with --mask cortex.")
+            yield hemispheres.get(name), part
+
+    def neighbours(self, faces: dict[str, np.ndarray]) -> sparse.csr_array:
+        blocks = []
+        for hemi, part in self.list_structures():
+            if hemi:
+                whole, order = connect_vertices(faces[hemi], self.mesh_sizes[hemi]), part.vertex
             else:
                 mask = np.zeros(self.axis.volume_shape, bool)
                 mask[tuple(part.voxel.T)] = True

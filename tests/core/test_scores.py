@@ -47,7 +47,6 @@ def test_rank_correlation_equals_scipys_and_a_negative_one_is_no_prediction():
     y = -0.6 * x + rng.normal(size=40)
     expected = stats.spearmanr(x, y)
     assert metrics.correlate_ranks(x, y, seed=0) == pytest.approx(tuple(expected), abs=0.004)
-    assert metrics.correlate_ranks(x, y, seed=0, one_sided=True)[1] > 0.9
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 20)), min_size=1, max_size=8), st.integers(0, 99))

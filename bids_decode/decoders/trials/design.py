@@ -117,19 +117,19 @@ def _integrate_steps(starts: np.ndarray, times: np.ndarray) -> np.ndarray:
     return n_begun * times - np.r_[0, np.cumsum(starts)][n_begun]
 
 
-def list_delays(lag: float | None) -> np.ndarray:
+def list_delays(lag: float) -> np.ndarray:
     """Delays to try, a second apart. A `lag` near or beyond an end of the usual range widens it."""
     expected = round(expect_delay(lag))
     return np.arange(min(EARLIEST, expected - 1), max(LATEST, expected + 1) + 1, dtype=float)
 
 
-def list_coarse_delays(lag: float | None) -> np.ndarray:
+def list_coarse_delays(lag: float) -> np.ndarray:
     """Every third of them, where each costs much. A response is broad enough for that."""
     return list_delays(lag)[1::3]
 
 
-def expect_delay(lag: float | None) -> float:
-    return 0.0 if lag is None else lag - CANONICAL_LAG
+def expect_delay(lag: float) -> float:
+    return lag - CANONICAL_LAG
 
 
 def model_others(run: TrialRun, response: Response, times: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bids_decode.decoders.trials.design import EARLIEST, Response, TrialRun
+from bids_decode.decoders.trials.design import CANONICAL_LAG, EARLIEST, Response, TrialRun
 from bids_decode.decoders.trials.model import TrialModel, fit, predict
 from bids_decode.samples import UNSCORED, LazyFrames
 
@@ -54,7 +54,7 @@ def cross_validate(
     n_conditions: int,
     response: Response,
     *,
-    lag: float | None = None,
+    lag: float = CANONICAL_LAG,
 ) -> tuple[list[np.ndarray], dict[int, TrialModel]]:
     """Each run's (n_trials, n_conditions) held-out probabilities, and each fold's model."""
     probabilities, models = [np.zeros((len(own), n_conditions)) for own in folds], {}

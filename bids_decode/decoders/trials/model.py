@@ -12,7 +12,15 @@ import numpy as np
 from scipy import special
 
 from bids_decode.decoders.trials.common import CommonResponse, fit_common, separate
-from bids_decode.decoders.trials.design import Response, TrialRun, expect_delay, indicate, list_delays, model_others
+from bids_decode.decoders.trials.design import (
+    CANONICAL_LAG,
+    Response,
+    TrialRun,
+    expect_delay,
+    indicate,
+    list_delays,
+    model_others,
+)
 from bids_decode.decoders.trials.noise import Whitened, fit_basis, whiten
 from bids_decode.decoders.trials.patterns import Sums, add_up, fit_patterns
 from bids_decode.decoders.trials.screening import select_features
@@ -32,8 +40,8 @@ class TrialModel:
     arrays: dict[str, np.ndarray]
 
 
-def fit(runs: Sequence[TrialRun], n_conditions: int, response: Response, *, lag: float | None = None) -> TrialModel:
-    """Train on the labelled trials. `lag` is the lag of frame labels, if known; delays that go with it are favoured."""
+def fit(runs: Sequence[TrialRun], n_conditions: int, response: Response, *, lag: float = CANONICAL_LAG) -> TrialModel:
+    """Train on the labelled trials. Delays that go with the `lag` of frame labels are favoured."""
     runs = [run for run in runs if run.scored.any() and run.usable.any()]
     if not runs:
         raise DataError("No training run has a labelled trial and usable frames.")
@@ -107,7 +115,7 @@ def infer(E: np.ndarray, S: np.ndarray, G: np.ndarray, temperature: float) -> np
     return update
 
 
-def _choose_delay(runs: Sequence[Whitened], conditions: np.ndarray, response: Response, lag: float | None) -> float:
+def _choose_delay(runs: Sequence[Whitened], conditions: np.ndarray, response: Response, lag: float) -> float:
     """The delay at which the conditions' regressors X explain most: tr(Y'X (X'X)^-1 X'Y), with sums over runs."""
     delays = list_delays(lag)
     grams = np.zeros((len(delays), len(conditions), len(conditions)))

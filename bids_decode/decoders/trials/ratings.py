@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bids_decode.decoders.trials.common import CommonResponse, estimate_evenly, fit_common, separate
-from bids_decode.decoders.trials.design import Response, TrialRun, expect_delay
+from bids_decode.decoders.trials.design import CANONICAL_LAG, Response, TrialRun, expect_delay
 from bids_decode.decoders.trials.estimates import estimate_trials
 from bids_decode.decoders.trials.model import TrialModel
 from bids_decode.decoders.trials.noise import Filter, Whitened, fit_basis, whiten
@@ -22,7 +22,7 @@ MILD_FLOOR = 1.0  # of the mean variance
 PENALTIES = np.logspace(0, 3, 4)  # times the summed variance of the predictors
 
 
-def fit(runs: Sequence[TrialRun], response: Response, *, lag: float | None = None) -> TrialModel:
+def fit(runs: Sequence[TrialRun], response: Response, *, lag: float = CANONICAL_LAG) -> TrialModel:
     """Estimates and numbers are centred within each run and condition, so that only differences there are learned."""
     if not (runs := [run for run in runs if run.scored.any()]):
         raise DataError("No training run has a trial with a number and usable frames.")

@@ -17,7 +17,7 @@ def sample_filter(run: TrialRun, values: np.ndarray) -> Filter:
     return Filter.fit(run, np.ascontiguousarray(values[:, :: max(1, values.shape[1] // N_SAMPLED)]))
 
 
-def rank_responsive(runs: Sequence[TrialRun], response: Response, lag: float | None) -> np.ndarray:
+def rank_responsive(runs: Sequence[TrialRun], response: Response, lag: float) -> np.ndarray:
     """Features, from the one that follows the trials most to the one that does least. No label is read.
 
     The score is the share of a feature's variance that single trials explain, plus that which their sum explains.
@@ -35,9 +35,7 @@ def rank_responsive(runs: Sequence[TrialRun], response: Response, lag: float | N
     return np.argsort(-scores.max(axis=0), kind="stable")
 
 
-def select_features(
-    runs: Sequence[TrialRun], conditions: np.ndarray, response: Response, lag: float | None
-) -> np.ndarray:
+def select_features(runs: Sequence[TrialRun], conditions: np.ndarray, response: Response, lag: float) -> np.ndarray:
     """The features in which conditions differ most at any delay.
 
     With X the conditions' regressors less their common part, a feature's score is y'X (X'X)^+ X'y, over runs.

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from bids_decode.decoders.trials.common import estimate_evenly, fit_common, separate
-from bids_decode.decoders.trials.design import Response, TrialRun, list_coarse_delays
+from bids_decode.decoders.trials.design import CANONICAL_LAG, Response, TrialRun, list_coarse_delays
 from bids_decode.decoders.trials.folds import list_folds
 from bids_decode.decoders.trials.noise import Whitened, fit_basis, whiten
 from bids_decode.decoders.trials.screening import MAX_ELEMENTS, MAX_FEATURES, rank_responsive, sample_filter
@@ -46,7 +46,7 @@ def run_permutations(
     response: Response,
     *,
     n_permutations: int = 1000,
-    lag: float | None = None,
+    lag: float = CANONICAL_LAG,
     seed: int = 0,
 ) -> PermutationTest:
     """p = (1 + permutations that score at least as high as the true labels) / (1 + `n_permutations`)."""
@@ -100,7 +100,7 @@ def score_labels(X: np.ndarray, labels: np.ndarray, splits: Sequence[tuple[np.nd
     return scores
 
 
-def list_estimates(runs: Sequence[TrialRun], response: Response, lag: float | None) -> Iterator[np.ndarray]:
+def list_estimates(runs: Sequence[TrialRun], response: Response, lag: float) -> Iterator[np.ndarray]:
     """(n_scored_trials, n) arrays, for each delay: from whitened features and, on wide data, from many plain ones."""
     is_wide = runs[0].values.shape[1] > MAX_FEATURES
     ranked = rank_responsive(runs, response, lag) if is_wide else np.arange(runs[0].values.shape[1])

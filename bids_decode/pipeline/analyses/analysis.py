@@ -88,14 +88,11 @@ class Analysis:
 
     def read(self, run: CheckedRun, lag: float, values: Frames | None = None) -> Any:
         """The run as the decoder sees it. `values` spare loading its signals again."""
-        samples = self.target.label(
-            run, self.load(run.name) if values is None else values, unit=self.folds.unit[run.name], lag=lag
-        )
-        return (
-            replace(samples, labels=np.full_like(samples.labels, UNSCORED))
-            if run.name in self.folds.unscored
-            else samples
-        )
+        values = self.load(run.name) if values is None else values
+        samples = self.target.label(run, values, unit=self.folds.unit[run.name], lag=lag)
+        if run.name in self.folds.unscored:
+            return replace(samples, labels=np.full_like(samples.labels, UNSCORED))
+        return samples
 
     def load(self, name: str) -> Frames:
         """All folds of trials run in one process, where reading the tables again would cost more than training."""

@@ -66,11 +66,10 @@ def split_for_training(identities: Identities, target: Target, *, n_folds: int, 
         n_folds = 1  # one model learns from all the training runs
     n_used = min(n_folds, len(trained))
     fresh = assign_folds(set(units.values()) - trained, n_used, seed=seed)
-    fresh |= (
-        assign_folds(trained, n_used, seed=seed, strata=target.stratify(units))
-        if n_used > 1
-        else dict.fromkeys(trained, NEVER_HELD_OUT)
-    )
+    if n_used > 1:
+        fresh |= assign_folds(trained, n_used, seed=seed, strata=target.stratify(units))
+    else:
+        fresh |= dict.fromkeys(trained, NEVER_HELD_OUT)
     by_unit, starts, inherited = fresh, dict[int, int](), list[Member]()
     if identities.source:
         by_unit, starts, inherited = _inherit_folds(identities, target, identities.source, units, fresh)
@@ -78,9 +77,8 @@ def split_for_training(identities: Identities, target: Target, *, n_folds: int, 
     fold = {name: by_unit[unit] for name, unit in units.items()}
     splits = list_splits(fold, target.trained)
     if len(splits) != n_folds:
-        cause = (
-            "they follow the source model's" if by_unit != fresh else f"there are only {n_used} to split by {split_by}"
-        )
+        too_few = f"there are only {n_used} to split by {split_by}"
+        cause = too_few if by_unit == fresh else "they follow the source model's"
         notes.append(f"{len(splits)} folds are used and not {n_folds}, as {cause}.")
     notes += target.list_gaps(splits)
     splits.append(Split(0, train=[name for name in fold if name in target.trained], test=[]))

@@ -42,7 +42,7 @@ class Identities:
         return [self.signatures[run.name] for run in runs] if self.signatures else []
 
     @cached_property
-    def _versions(self) -> dict[str, list[Member]]:
+    def versions(self) -> dict[str, list[Member]]:
         """By run name, the source's members who have a version of its scan."""
         found = match_members(self.source.members if self.source else [], list(self.signatures.values()))
         return defaultdict(list, zip(self.signatures, found, strict=True))
@@ -51,11 +51,11 @@ class Identities:
     def people(self) -> tuple[dict[str, list[Member]], list[str]]:
         """The source's members that each participant is, and notes on labels that are shared without proof."""
         assert self.source
-        return _match_people(self.store, self.study, self.source, self.group_column, self._versions)
+        return _match_people(self, self.source)
 
     def find_seen(self, run: CheckedRun) -> list[Member]:
         """The source's members that cover this run. A one-person model has seen runs, not the person."""
-        content, versions = self.store.identify(run), self._versions[run.name]
+        content, versions = self.store.identify(run), self.versions[run.name]
         person = self.people[0][run.participant]
         return [m for m in person if m.scan in (None, run.run.scan) or content in m.files.values() or m in versions]
 
@@ -84,15 +84,14 @@ def _identify_events(store: Workspace, runs: Iterable[Run]) -> list[str]:
     return [fingerprint(list(map(store.checksum, files))) for files in present]
 
 
-def _match_people(
-    store: Workspace, study: Study, model: StoredModel, column: str | None, versions: dict[str, list[Member]]
-) -> tuple[dict[str, list[Member]], list[str]]:
+def _match_people(known: Identities, model: StoredModel) -> tuple[dict[str, list[Member]], list[str]]:
     """Equal content or a version of a scan proves it, whatever the label; so do the same label and events.
 
     A label alone counts when the DOI or another participant shows that this is the same study, or when the model
     has no signatures to show that it is not. A new person counts as the members of their family or site.
     """
-    members, column = model.members, column or model.options.get("group_column")
+    store, study, members = known.store, known.study, model.members
+    column = known.group_column or model.options.get("group_column")
     people, by_content, namesakes = defaultdict(list), defaultdict(set), defaultdict(set)
     for member in members:
         people[member.study, member.participant].append(member)
@@ -107,7 +106,7 @@ def _match_people(
         contents = {*map(store.identify, runs + study.network_runs.get(label, []))}
         contents.update(_identify_unselected(store, study, label, names))
         proven = {person for content in contents for person in by_content.get(content, ())}
-        proven |= {(member.study, member.participant) for run in runs for member in versions[run.name]}
+        proven |= {(member.study, member.participant) for run in runs for member in known.versions[run.name]}
         if unproven := namesakes[label] - proven:
             events = {*list_events(store, runs), *_identify_events(store, study.index.list_runs(label))}
             proven |= {person for person in unproven if any(events.intersection(m.events) for m in people[person])}
@@ -141,9 +140,8 @@ def _match_people(
         f"The model also knows sub-{', sub-'.join(labels)}, from other files. They count as {verdict}."
         for verdict, labels in verdicts.items()
     ]
-    return {
-        label: [member for person in sorted(own) for member in people[person]] for label, own in found.items()
-    }, notes
+    matched = {label: [member for person in sorted(own) for member in people[person]] for label, own in found.items()}
+    return matched, notes
 
 
 def _identify_unselected(store: Workspace, study: Study, participant: str, names: set[str]) -> list[str]:

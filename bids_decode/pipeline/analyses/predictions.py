@@ -58,10 +58,8 @@ def predict_runs(analysis: Analysis) -> None:
     for split in analysis.folds.held_out:
         runs = [analysis.runs[name] for name in split.test]
         if runs := [run for run in runs if not analysis.store.is_current(analysis.predictions(run))]:
-            fit, lag = (
-                analysis.load_fit(split.fold, choose_device(analysis.settings.execution)),
-                analysis.read_lag(split.fold),
-            )
+            fit = analysis.load_fit(split.fold, choose_device(analysis.settings.execution))
+            lag = analysis.read_lag(split.fold)
             for run in runs:
                 samples = analysis.read(run, lag)
                 with using_threads(1):

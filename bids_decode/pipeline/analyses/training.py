@@ -72,9 +72,8 @@ def _fit(analysis: Analysis, split: Split, device: str) -> None:
     from bids_decode.evaluation.fitting import fit_decoder
 
     store, target, source, slot = analysis.store, analysis.target, analysis.source, analysis.models[split.fold]
-    checkpoints = FileStash(
-        store, store.work / "checkpoints" / f"{analysis.name}_fold-{split.fold}.json", slot.fingerprint
-    )
+    path = store.work / "checkpoints" / f"{analysis.name}_fold-{split.fold}.json"
+    checkpoints = FileStash(store, path, slot.fingerprint)
     plan = target.plan(analysis.settings, device=join_group(device), checkpoints=checkpoints)
     runs = [(analysis.runs[name].for_training, analysis.load(name)) for name in split.train]
     taught = replace(analysis, target=target.for_split(split))
