@@ -19,10 +19,9 @@ import torch
 from scipy import sparse
 
 from bids_decode.decoders.devices import is_gpu
+from bids_decode.decoders.trials.folds import TrialSplit
 from bids_decode.errors import DataError
 from bids_decode.evaluation.significance import correct_by_maximum, count_reaching
-
-Split = tuple[np.ndarray, np.ndarray]  # (n_trials,) masks of the training and the test trials
 
 # l is the set's summed variance times n_trials / n_members, kept within these limits. On real data, spheres do best
 # near the upper one, and regions of thousands of voxels near the lower.
@@ -62,7 +61,7 @@ class _Fold:
 
 
 def searchlight(
-    X: np.ndarray, labels: np.ndarray, splits: Sequence[Split], members: sparse.csr_array, *, device: str
+    X: np.ndarray, labels: np.ndarray, splits: Sequence[TrialSplit], members: sparse.csr_array, *, device: str
 ) -> SetScores:
     """Decode (n_trials, n_locations) estimates from each row of the (n_sets, n_locations) `members` alone.
 
@@ -91,7 +90,7 @@ def searchlight(
 
 
 def searchlight_amounts(
-    X: np.ndarray, amounts: np.ndarray, splits: Sequence[Split], members: sparse.csr_array, *, device: str
+    X: np.ndarray, amounts: np.ndarray, splits: Sequence[TrialSplit], members: sparse.csr_array, *, device: str
 ) -> SetScores:
     """As `searchlight`, for (n_rows, n_trials) centred numbers. A set's score is the r of its held-out predictions.
 
@@ -111,7 +110,7 @@ def searchlight_amounts(
     return SetScores(score, p, correct_by_maximum(score, maxima), maxima, 0.0)
 
 
-def _correlate_held_out(R: torch.Tensor, Y: torch.Tensor, splits: Sequence[Split]) -> torch.Tensor:
+def _correlate_held_out(R: torch.Tensor, Y: torch.Tensor, splits: Sequence[TrialSplit]) -> torch.Tensor:
     """(n_sets, n_rows) sum(y p) / sqrt(sum(y^2) sum(p^2)) over the test trials of all splits."""
     products, predicted, observed = R.new_zeros(3, len(R), Y.shape[1])
     for train, test in splits:
@@ -127,7 +126,7 @@ def _correlate_held_out(R: torch.Tensor, Y: torch.Tensor, splits: Sequence[Split
 
 
 def count_affordable_permutations(
-    n_sets: int, n_conditions: int, splits: Sequence[Split], *, seconds: float = 60.0
+    n_sets: int, n_conditions: int, splits: Sequence[TrialSplit], *, seconds: float = 60.0
 ) -> int:
     """How many permutations add about `seconds` on one CPU core. No clock is read, so the answer is repeatable."""
     n_trials = np.any([train | test for train, test in splits], axis=0).sum()
@@ -136,7 +135,7 @@ def count_affordable_permutations(
     return int(seconds / (n_sets * n_conditions * per_condition))
 
 
-def _describe_folds(codes: np.ndarray, splits: Sequence[Split], device: str) -> tuple[list[_Fold], np.ndarray]:
+def _describe_folds(codes: np.ndarray, splits: Sequence[TrialSplit], device: str) -> tuple[list[_Fold], np.ndarray]:
     """The folds, and the (n_rows,) balanced accuracy of guessing among the conditions that each has trained on."""
     n_conditions = codes.max() + 1
 

@@ -111,9 +111,8 @@ def _read_labels(index: Index, copies: list[Run], selection: Selection, preferen
     for key, wanted in labels.items():
         present = sorted({run.entities[key] for run in copies if key in run.entities})
         if (missing := sorted(set(wanted) - set(present))) and (not is_array_job or len(missing) == len(wanted)):
-            raise NothingMatchedError(
-                f"No run has {key}-{missing[0]}; there is {abridge(present, MOST_LISTED) or 'none'}."
-            )
+            listed = abridge(present, MOST_LISTED) or "none"
+            raise NothingMatchedError(f"No run has {key}-{missing[0]}; there is {listed}.")
     return labels
 
 

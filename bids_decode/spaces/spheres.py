@@ -30,12 +30,12 @@ def find_spheres(space: Space, radius_mm: float, meshes: dict[str, Mesh]) -> spa
         return _find_among_voxels(np.argwhere(space.mask), space.affine, reach)
     if not isinstance(space, SurfaceSpace):
         raise UsageError("A searchlight needs voxels or vertices, and these data have parcels. Use --regions.")
-    blocks = [
-        _find_along_mesh(part.vertex, meshes[hemi], reach)
-        if hemi
-        else _find_among_voxels(part.voxel, part.affine, reach)
-        for hemi, part in space.list_structures()
-    ]
+    blocks = []
+    for hemi, part in space.list_structures():
+        if hemi:
+            blocks.append(_find_along_mesh(part.vertex, meshes[hemi], reach))
+        else:
+            blocks.append(_find_among_voxels(part.voxel, space.axis.affine, reach))
     return sparse.csr_array(sparse.block_diag(blocks, format="csr"))
 
 

@@ -41,7 +41,7 @@ def test_the_interval_covers_the_truth(n_people):
     assert metrics.find_interval(shares[0], np.ones(n_people)) == pytest.approx(tuple(expected))
 
 
-def test_rank_correlation_equals_scipys_and_a_negative_one_is_no_prediction():
+def test_rank_correlation_equals_scipys():
     rng = np.random.default_rng(0)
     x = rng.normal(size=40).round(1)
     y = -0.6 * x + rng.normal(size=40)

@@ -10,6 +10,7 @@ from bids_decode.decoders.trials.model import TrialModel, fit, predict
 from bids_decode.samples import UNSCORED, LazyFrames
 
 N_STRETCHES = 12  # short stretches leave most of the run to train on
+TrialSplit = tuple[np.ndarray, np.ndarray]  # which trials train and which are tested, over the scored ones of all runs
 
 
 def cut_stretches(run: TrialRun, n_folds: int = N_STRETCHES) -> np.ndarray:
@@ -23,10 +24,7 @@ def find_training(run: TrialRun, tested: np.ndarray, response: Response) -> np.n
     return ~_is_near(run.onsets - response.length, run.onsets + run.durations + response.length, run, tested)
 
 
-def list_folds(
-    runs: Sequence[TrialRun], folds: Sequence[np.ndarray], response: Response
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each fold, which trials train and which are tested, as masks over the scored trials of all runs."""
+def list_folds(runs: Sequence[TrialRun], folds: Sequence[np.ndarray], response: Response) -> list[TrialSplit]:
     pairs, masks = list(zip(runs, folds, strict=True)), []
     for fold in np.unique(np.concatenate(folds)):
         train = [(find_training(run, own == fold, response) & run.trains)[run.scored] for run, own in pairs]

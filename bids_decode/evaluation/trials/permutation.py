@@ -12,7 +12,7 @@ from scipy import sparse
 
 from bids_decode.decoders.trials.common import estimate_evenly, fit_common, separate
 from bids_decode.decoders.trials.design import CANONICAL_LAG, Response, TrialRun, list_coarse_delays
-from bids_decode.decoders.trials.folds import list_folds
+from bids_decode.decoders.trials.folds import TrialSplit, list_folds
 from bids_decode.decoders.trials.noise import Whitened, fit_basis, whiten
 from bids_decode.decoders.trials.screening import MAX_ELEMENTS, MAX_FEATURES, rank_responsive, sample_filter
 from bids_decode.evaluation.trials.orders import count_permutations, draw_labels
@@ -82,7 +82,7 @@ def permute_answers(
     )
 
 
-def score_labels(X: np.ndarray, labels: np.ndarray, splits: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def score_labels(X: np.ndarray, labels: np.ndarray, splits: Sequence[TrialSplit]) -> np.ndarray:
     """For each row of `labels`: sum_folds sum_c (sum of c's test rows of X) . (sum of c's training rows) / n_c.
 
     That is the score which a nearest-mean decoder gives to the true conditions. It is quadratic in the labels, so
