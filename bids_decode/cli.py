@@ -16,10 +16,10 @@ from bids_decode.settings.declare import spell
 from bids_decode.version import __version__
 
 DESCRIPTION = (
-    "Decode from fMRI what a person is doing, in each trial and each frame, and show what in the brain says so."
+    "Decode fMRI (MVPA): predict each trial's condition and each volume's state, and map where conditions differ."
 )
 POSITIONALS = {
-    "bids_dir": "the raw BIDS dataset or its preprocessed derivatives; the other is found",
+    "bids_dir": "the raw BIDS dataset or its preprocessed derivatives; either leads to the other",
     "output_dir": "folder for the results",
     "analysis_level": "'group' does everything; 'participant' prepares or predicts the chosen people",
 }

@@ -19,12 +19,12 @@ class NetworkOptions:
     network_fit: str = option(
         "personal",
         str,
-        "'personal' fits each person against the frozen template, 'joint' sweeps the whole cohort as "
-        "the collaborative model does, 'group' gives everyone the template's maps",
+        "'personal' fits each person to the template, 'joint' fits everyone together as Li and Fan do, "
+        "'group' gives everyone the template's maps",
         choices=["personal", "joint", "group"],
     )
-    sparsity: float = option(2.0, float, "weight of the networks' sparsity term", minimum=0)
-    smoothness: float = option(30.0, float, "weight of the neighbour-graph term", minimum=0)
+    sparsity: float = option(2.0, float, "higher values give smaller networks", minimum=0)
+    smoothness: float = option(30.0, float, "higher values give smoother networks", minimum=0)
     fit_baseline: bool = option(
         False,
         bool,

@@ -14,23 +14,26 @@ class Decoding:
     decoder: str | None = option(
         None,
         str,
-        "the model; trials also runs beside the others (default: lstm, or that of --model or --fine-tune)",
+        "'trials' classifies each trial; the others also classify each volume "
+        "(default: lstm, or that of --model or --fine-tune)",
         choices=DECODERS,
     )
-    recipe: str = option("default", str, "our training, or the papers' own", choices=["default", "paper"])
-    variant: str | None = option(
-        None, str, "a name that keeps this result beside others of the same decoder, as in desc-lstmName"
+    recipe: str = option(
+        "default", str, "'paper' builds and trains the decoder as its paper did", choices=["default", "paper"]
     )
-    causal: bool = option(False, bool, "use past frames only, as real-time use needs")
+    variant: str | None = option(
+        None, str, "a name under which this analysis is kept beside others in the output folder"
+    )
+    causal: bool = option(False, bool, "use past volumes only, for real-time decoding")
     across_tasks: bool = option(False, bool, "train one model over all tasks")
     within_participant: bool = option(
-        False, bool, "a model for each person, split by run, in any space; the group level tests across people"
+        False, bool, "decode each person alone on held-out runs (classic MVPA), then test the group"
     )
     regions: tuple[str, ...] = option(
         (),
         str,
-        "also decode trials from each region alone: atlases, masks, or 'systems' of parcels or networks; {subject} "
-        "in a path stands for the label",
+        "also decode trials from each ROI alone: atlases, masks, or 'systems' of parcels or networks; {subject} "
+        "in a path stands for the participant's label",
         many=True,
         metavar="ATLAS_OR_MASK",
     )
@@ -42,7 +45,7 @@ class Decoding:
         maximum=30,
         metavar="MM",
     )
-    folds: int = option(5, int, "folds of participants, or of runs when there is one participant", minimum=2)
+    folds: int = option(5, int, "cross-validation folds: of participants, or of one participant's runs", minimum=2)
     fold: int | None = option(None, int, "train this fold alone; 0 is the final model", minimum=0)
     group_column: str | None = option(
         None, str, "participants.tsv column, such as family or site, whose people share a fold"
@@ -63,7 +66,7 @@ class Decoding:
         metavar="COLUMN",
     )
     permutations: int = option(1000, int, "permutations in each test; 0 skips the tests", minimum=0, maximum=100_000)
-    no_explanation: bool = option(False, bool, "leave out patterns, sensitivity, embeddings and attention maps")
+    no_explanation: bool = option(False, bool, "skip the brain maps of patterns, importance and attention")
     random_seed: int = option(0, int, "seed of every random choice", minimum=0, maximum=2**31 - 1)
     # No option: it is found out which table has the `target`. A model brings its own.
     target_is_of_events: bool = False
@@ -82,7 +85,7 @@ class Execution:
     reports_only: bool = option(False, bool, "rebuild the reports from the finished outputs")
     figures: str | None = option(None, str, "also save each figure of the reports as a file", choices=["svg", "png"])
     nprocs: int | None = option(
-        None, int, "CPUs to use (default: those granted)", minimum=1, aliases=["n-cpus", "nthreads"]
+        None, int, "CPUs to use (default: all that the job may use)", minimum=1, aliases=["n-cpus", "nthreads"]
     )
     device: str | None = option(None, str, "cpu, cuda or cuda:N (default: a GPU if there is one)")
     work_dir: Path | None = option(

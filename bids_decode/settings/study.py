@@ -25,12 +25,12 @@ class Selection:
         (), str, "tasks to decode (default: all)", many=True, aliases=["task-id"], metavar="LABEL"
     )
     space: str | None = option(
-        None, str, "space, such as MNI152NLin6Asym:res-2, fsLR, T1w or native (default: one, announced)"
+        None, str, "space, such as MNI152NLin6Asym:res-2, fsLR, T1w or native (default: a standard one)"
     )
     bids_filter_file: Path | None = option(None, Path, "JSON filter on the runs, in fMRIPrep's format")
-    test_filter_file: Path | None = option(None, Path, "JSON filter for the runs on which held-out people are scored")
+    test_filter_file: Path | None = option(None, Path, "JSON filter for the runs to test on; the other runs train")
     exclude: tuple[str, ...] = option(
-        (), str, "runs or people to leave out, by any entities, as in sub-03_run-2; or a file of them", many=True
+        (), str, "people or runs to leave out, such as sub-02 or sub-03_run-2, or a file that lists them", many=True
     )
     derivatives: Path | None = option(None, Path, "the preprocessed dataset, when it cannot be found")
     raw: Path | None = option(None, Path, "the raw dataset with the events, when it cannot be found")
@@ -54,15 +54,15 @@ class FeatureOptions:
         choices=["networks", "atlas", "voxels"],
     )
     atlas: str | None = option(
-        None, str, "an image of labels or maps, a name such as Schaefer100 or DiFuMo64, or the tables' seg label"
+        None, str, "read an atlas's parcels: an image, a name such as Schaefer100, or the seg label of parcel tables"
     )
     mask: str | None = option(
         None,
         str,
-        "a mask image, 'gm' for grey matter or 'cortex' for CIFTI; "
-        "{subject} in a path stands for the label (default: the study's masks)",
+        "a brain or ROI mask, 'gm' for grey matter or 'cortex' for CIFTI; "
+        "{subject} in a path stands for the participant's label (default: the study's masks)",
     )
-    template: Path | None = option(None, Path, "image of group networks from elsewhere")
+    template: Path | None = option(None, Path, "group networks to use, in place of building them from the study")
     mesh: tuple[Path, ...] = option(
         (), Path, "left and right .surf.gii meshes for surface data (default: the space's own)", many=True
     )
@@ -84,14 +84,14 @@ class Cleaning:
     dummy_scans: int | None = option(
         None,
         int,
-        "first frames to mask, or that were cut out of the files (default: as the files say)",
+        "volumes at the start of each run that are to be masked, or were already cut (default: as the files say)",
         minimum=0,
     )
     fd_threshold: float = option(
-        0.9, float, "frames with more framewise displacement, in mm, are masked; 0 masks none", minimum=0
+        0.9, float, "mask (censor) volumes whose framewise displacement exceeds this, in mm; 0 masks none", minimum=0
     )
     max_mean_fd: float | None = option(
-        None, float, "runs with more mean framewise displacement, in mm, are left out", minimum=0
+        None, float, "leave out runs whose mean framewise displacement exceeds this, in mm", minimum=0
     )
     # No option: what stands in for `denoise` where a run has confounds. A model brings its own.
     default_denoise: str = "motion15"
@@ -99,7 +99,7 @@ class Cleaning:
 
 @dataclass(frozen=True, kw_only=True)
 class Labelling:
-    """States"""
+    """Conditions and trials"""
 
     label_column: tuple[str, ...] = option(
         (),
@@ -111,14 +111,14 @@ class Labelling:
     select: tuple[str, ...] = option(
         (),
         str,
-        "only these rows of the events are samples; all must match, and a pattern may have * and commas",
+        "decode only the trials that match every rule, such as correct=1; * is any text, and commas separate choices",
         many=True,
         metavar="COLUMN=PATTERN",
     )
     test_select: tuple[str, ...] = option(
         (),
         str,
-        "cross-decoding: score held-out data on these rows, which never train",
+        "cross-decoding: test on the trials that match, and never train on them",
         many=True,
         metavar="COLUMN=PATTERN",
     )
@@ -126,7 +126,7 @@ class Labelling:
     lag: float | Literal["auto"] | None = option(
         None,
         float,
-        "seconds by which states follow events, or 'auto' to choose on training people "
+        "delay of the blood response after an event, or 'auto' to choose it on the training data "
         "(default: 6, or that of --model)",
         words=["auto"],
         minimum=-30,
@@ -134,7 +134,11 @@ class Labelling:
         metavar="SECONDS",
     )
     join_gap: float = option(
-        2.0, float, "longest gap across which events of one label join", minimum=0, metavar="SECONDS"
+        2.0,
+        float,
+        "join events of one condition into a block if they are at most this far apart",
+        minimum=0,
+        metavar="SECONDS",
     )
     # No option: the column of the events whose numbers are the --target.
     rated: str | None = None
