@@ -78,14 +78,15 @@ class Ratings(Trials):
         outcomes, response, by_name = held_out.scored, canonical_response(), {run.name: run for run in self.runs}
         tested = {own.run: held_out.read(by_name[own.run].for_testing, self.lag) for own in outcomes}
         predicted = np.concatenate([own.outputs[tested[own.run].scored, 0] for own in outcomes])
-        trials = self._list_trials(tested).assign(predicted=predicted)
+        fold = {own.run: own.fold for own in outcomes}
+        trials = self._list_trials(tested, fold).assign(predicted=predicted)
         r = ratings.correlate_within(trials)
         named, assigned = self.assign_trials(held_out)
         runs, controls, test = list(named.values()), {}, None
         if can_hold_out := bool(list_folds(runs, assigned, response)):
             for name, own in ratings.predict_by_controls(runs, assigned, response).items():
                 controls[name] = ratings.correlate_within(
-                    self._list_trials(named).assign(predicted=own).dropna()
+                    self._list_trials(named, fold).assign(predicted=own).dropna()
                 ).mean()
         if held_out.n_permutations and held_out.is_applied:
             amounts, n_ways, n_orders = ratings.draw_amounts(
@@ -119,11 +120,16 @@ class Ratings(Trials):
         ]
         return scores, {"participants": pd.DataFrame(people)}
 
-    def _list_trials(self, runs: dict[str, TrialRun]) -> pd.DataFrame:
+    def _list_trials(self, runs: dict[str, TrialRun], fold: dict[str, int]) -> pd.DataFrame:
         person = {run.name: run.participant for run in self.runs}
         tables = (
             pd.DataFrame(
-                {"person": person[name], "condition": run.labels[run.scored], "observed": run.amounts[run.scored]}
+                {
+                    "person": person[name],
+                    "condition": run.labels[run.scored],
+                    "observed": run.amounts[run.scored],
+                    "fold": fold.get(name, -1),
+                }
             )
             for name, run in runs.items()
         )

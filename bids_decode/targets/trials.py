@@ -109,7 +109,10 @@ class Trials(Target):
         for fold in np.unique(stretches):
             views: tuple[Any, Any] = folds.split(whole, stretches == fold, canonical_response())
             training, test = views
-            outputs[stretches == fold] = type(fit.model).fit([training], plan).predict([test])[0][stretches == fold]
+            model = type(fit.model).fit([training], plan)
+            if "level" in model.config:  # of numbers: one for all, as its own is low just when the stretch's is high
+                model.config["level"] = fit.model.config["level"]
+            outputs[stretches == fold] = model.predict([test])[0][stretches == fold]
         return {"outputs": outputs[rows].astype(np.float32), "labels": samples.labels, "stretches": stretches[rows]}
 
     def assign_trials(self, held_out: HeldOut) -> tuple[dict[str, TrialRun], list[np.ndarray]]:

@@ -40,6 +40,23 @@ def test_differences_between_people_and_conditions_do_not_pass_for_prediction(tm
     assert metrics["permutation_p"] > 0.05
 
 
+def test_runs_that_differ_in_level_do_not_turn_r_negative(tmp_path):
+    study = write_rated(tmp_path / "study", "12", effect=0)  # the second person's ratings are 20 higher
+    for path in list(study.rglob("sub-*_task-x*")):
+        name = path.name.replace("sub-2", "sub-1").replace("task-x", f"task-x_run-{path.name[4]}")
+        path.rename(path.parents[2] / "sub-1/func" / name)
+    metrics = score(study, tmp_path / "out", *RATING)
+    assert metrics["split_by"] == "run" and abs(metrics["r"]) < 0.3
+
+
+def test_a_drift_within_one_run_does_not_turn_r_negative(tmp_path):
+    def edit(events):
+        return events[["onset", "duration"]].assign(rating=np.arange(len(events)))
+
+    metrics = score(write_rated(tmp_path / "study", "1", n_trials=40, edit=edit), tmp_path / "out", *RATING)
+    assert metrics["r"] > -0.3
+
+
 def test_one_run_without_conditions_and_with_missing_numbers(tmp_path):
     def edit(events):
         own = events["rating"] - 10 * (events["trial_type"] == "house")

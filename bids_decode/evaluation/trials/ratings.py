@@ -22,9 +22,14 @@ CONTROL_RIDGE = 0.1  # of the mean diagonal
 
 
 def correlate_within(table: pd.DataFrame) -> pd.Series:
-    """Each person's r between `observed` and `predicted`, both less the mean of the `condition` in that person."""
+    """Each person's r between `observed` and `predicted`, both less the mean of the `condition` in that person.
+
+    Predictions lose that mean in each `fold`. A model's level is the mean of its training runs, which is low just
+    when the held-out run's is high, so pooled levels would give a negative r.
+    """
     cells, people = table.groupby(["person", "condition"]), table["person"]
-    observed, predicted = (table[name] - cells[name].transform("mean") for name in ("observed", "predicted"))
+    observed = table["observed"] - cells["observed"].transform("mean")
+    predicted = table["predicted"] - table.groupby(["person", "condition", "fold"])["predicted"].transform("mean")
     terms = pd.DataFrame({"product": observed * predicted, "observed": observed**2, "predicted": predicted**2, "n": 1})
     sums = terms.groupby(people, sort=False).sum()
     r = sums["product"] / np.sqrt(sums["observed"] * sums["predicted"].clip(1e-30))
