@@ -226,11 +226,12 @@ def judge_group(metrics: dict[str, Any]) -> str:
 
 def _describe_group_scores(metrics: dict[str, Any]) -> str:
     people, own = count(metrics["n_participants"], "participant"), metrics["significant"]
+    mean, over = ("mean ", f" over {people}") if metrics["n_participants"] > 1 else ("", "")
     if "r" in metrics:
-        scores = f"Held-out predictions follow {metrics['target']} at a mean r of {number(metrics['r'])} over {people}."
+        scores = f"Held-out predictions follow {metrics['target']} at {'a mean' if mean else 'an'} r of {number(metrics['r'])}{over}."
     else:
         score, chance = percent(metrics["balanced_accuracy"]), percent(metrics["balanced_chance"])
-        scores = f"Mean balanced accuracy is {score} over {people} (chance {chance})."
+        scores = f"{mean}balanced accuracy is {score}{over} (chance {chance}).".capitalize()
     if metrics["sample"] == "frame":
         has_conditions = len(set(metrics["states"]) - {REST}) > 1
         scores += " That is on trials, with rest left out." if has_conditions else " That only tells task from rest."
