@@ -228,7 +228,8 @@ def _describe_group_scores(metrics: dict[str, Any]) -> str:
     people, own = count(metrics["n_participants"], "participant"), metrics["significant"]
     mean, over = ("mean ", f" over {people}") if metrics["n_participants"] > 1 else ("", "")
     if "r" in metrics:
-        scores = f"Held-out predictions follow {metrics['target']} at {'a mean' if mean else 'an'} r of {number(metrics['r'])}{over}."
+        r = f"{'a mean' if mean else 'an'} r of {number(metrics['r'])}"
+        scores = f"Held-out predictions follow {metrics['target']} at {r}{over}."
     else:
         score, chance = percent(metrics["balanced_accuracy"]), percent(metrics["balanced_chance"])
         scores = f"{mean}balanced accuracy is {score}{over} (chance {chance}).".capitalize()
