@@ -29,6 +29,7 @@ from bids_decode.report.cautions import (
     judge_trials,
     list_limits,
     list_rivals,
+    may_miss_rest,
     suggest_within,
 )
 from bids_decode.report.results import Result
@@ -39,7 +40,6 @@ from bids_decode.spreadsheet import format_table
 logger = logging.getLogger(NAME)
 logger.setLevel(logging.DEBUG)
 MOST_NOTES_SHOWN = 5
-LOWEST_NO_TASK_RECALL = 0.8  # below it, a run that is not listed may well hold no task
 
 
 @contextlib.contextmanager
@@ -140,8 +140,7 @@ def _announce_runs_without_task(name: str, record: Record) -> None:
     if runs := record["runs_without_task"]:
         listed = ", ".join(runs[:MOST_NOTES_SHOWN]) + ", ..." * (len(runs) > MOST_NOTES_SHOWN)
         logger.warning("%s: %d run(s) seem to hold none of the model's task states: %s", name, len(runs), listed)
-    has_unscored = len(record["predictions"]) > record["n_runs"]
-    if has_unscored and (record["no_task_recall"] or 0) < LOWEST_NO_TASK_RECALL:
+    if may_miss_rest(record):
         logger.warning(
             "%s: this model cannot reliably tell a run with no task from one with a task, so it may find its states "
             "in noise.",

@@ -27,6 +27,7 @@ NUISANCES = {
     "motion": "Head motion",
     "amount": "The amount of usable data",
 }
+LOWEST_NO_TASK_RECALL = 0.8  # below it, a run that is not listed may well hold no task
 FEWEST_TO_FLIP = 5  # people; four have 16 patterns of signs, so no p under 0.05
 
 
@@ -164,6 +165,13 @@ def suggest_within(metrics: dict[str, Any]) -> str | None:
         "Fine patterns often differ between people, and these have several runs each. "
         "Try --within-participant, which decodes each person alone and then tests the group."
     )
+
+
+def may_miss_rest(metrics: dict[str, Any]) -> bool:
+    """Whether runs without known states were predicted by a model that cannot tell that a run holds no task."""
+    if "no_task_recall" not in metrics or len(metrics["predictions"]) <= metrics["n_runs"]:
+        return False
+    return (metrics["no_task_recall"] or 0) < LOWEST_NO_TASK_RECALL
 
 
 def list_limits(metrics: dict[str, Any]) -> list[str]:
