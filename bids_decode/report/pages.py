@@ -25,7 +25,13 @@ FILTERS = (
     *(wording.percent, wording.number, wording.p_value, wording.seconds, wording.count, wording.capital),
     *(wording.describe_flips, drawing.colour_states, inside.name_map, cautions.list_limits, cautions.list_rivals),
     *(cautions.can_test, cautions.tells_apart, cautions.describe_balanced, cautions.describe_transfer),
-    *(cautions.judge_trials, cautions.judge_group, cautions.judge_groups, cautions.judge_ratings, cautions.may_miss_rest),
+    *(
+        cautions.judge_trials,
+        cautions.judge_group,
+        cautions.judge_groups,
+        cautions.judge_ratings,
+        cautions.may_miss_rest,
+    ),
     *(cautions.list_trait_controls, cautions.find_trait_rivals, cautions.suggest_within, cautions.name_tasks),
 )
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("bids_decode.report"), autoescape=True)
