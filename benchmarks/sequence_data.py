@@ -78,6 +78,40 @@ def simulate(
     return runs
 
 
+def simulate_connectivity(
+    n_people: int,
+    *,
+    tr: float = 2.0,
+    seconds: float = 720.0,
+    n_features: int = 30,
+    n_states: int = 4,
+    block: float = 90.0,
+    coupling: float = 0.6,
+    rhythm: float = 0.0,
+    seed: int = 0,
+) -> list[Samples]:
+    """Raw signals whose mean and variance are the same in every state, in blocks of random order and length.
+
+    Each state couples the signals in its own three modules, by an amount that varies between people, on top of
+    a covariance that is each person's own. A `rhythm` makes that share of each state's signals fluctuate slower.
+    """
+    rng = np.random.default_rng(seed)
+    n_frames, runs = round(seconds / tr), []
+    modules, slowed = rng.integers(3, size=(n_states, n_features)), rng.random((n_states, n_features)) < rhythm
+    shared = np.eye(n_features) + rng.normal(size=(n_features, n_features)) / np.sqrt(2 * n_features)
+    for person in range(n_people):
+        order = np.concatenate([rng.permutation(n_states) for _ in range(int(seconds / block))])
+        labels = order.repeat((block / tr * rng.uniform(0.7, 1.3, len(order))).astype(int))[:n_frames]
+        mixing = shared + 0.3 * rng.normal(size=shared.shape) / np.sqrt(n_features)
+        values = brain.draw_spontaneous(n_frames, n_features, tr, rng) @ (mixing / np.linalg.norm(mixing, axis=0))
+        sources = brain.draw_spontaneous(n_frames, 3, tr, rng)
+        values += coupling * rng.uniform(0.7, 1.3) * np.take_along_axis(sources, modules[labels], axis=1)
+        noise = rng.normal(size=values.shape), brain.draw_spontaneous(n_frames, n_features, tr, rng)
+        values += 100 + 0.7 * np.where(slowed[labels], noise[1], noise[0])
+        runs.append(Samples(values, labels, np.ones(n_frames, bool), tr, f"{person:04}"))
+    return runs
+
+
 def clean(runs: Sequence[Samples], *, causal: bool = False) -> list[Samples]:
     """Each run detrended and z-scored, from all its frames or from past frames alone."""
     if causal:
