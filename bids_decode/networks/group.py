@@ -11,7 +11,7 @@ from bids_decode.networks.maps import DUPLICATE, FLOOR, scale_to_peak
 from bids_decode.networks.quality import correlate, match
 from bids_decode.networks.solver import RIDGE, solve_maps
 from bids_decode.networks.start import cluster_locations, unmix
-from bids_decode.networks.summary import Summary
+from bids_decode.networks.summary import Summary, choose_rank
 from bids_decode.settings.networks import NetworkOptions
 
 ReadPeople = Callable[[], Iterable[Summary]]  # calling it yields each person's summary in turn
@@ -97,6 +97,7 @@ class GroupFit:
         return weights
 
     def _refine(self, summary: Summary, weights: np.ndarray, n_rounds: int = N_ROUNDS) -> np.ndarray:
+        summary = summary.truncate(choose_rank(len(weights)))
         for _ in range(n_rounds):
             weights = solve_maps(
                 summary,

@@ -1,6 +1,5 @@
 """One person's networks, against a frozen template."""
 
-from dataclasses import replace
 from functools import partial
 
 from scipy import sparse
@@ -43,5 +42,4 @@ def summarise_for(template: Networks, person: Person, stash: Stash | None, *, de
     """Everyone is read as the template's own people were, so what `fit_template` left in `stash` can stand in."""
     n_networks, n_locations = template.weights.shape
     rank = choose_rank(n_networks)
-    summary = summarise(person, n_locations, rank=template.rank or rank, device=device, stash=stash)
-    return replace(summary, components=summary.components[:rank])
+    return summarise(person, n_locations, rank=template.rank or rank, device=device, stash=stash).truncate(rank)

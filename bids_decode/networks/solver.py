@@ -17,7 +17,6 @@ penalties never see. Real data draw maps together in this way, so s_k rises from
 In the code, Xt is X', s is `shrinkage`, and l1 and l2 are the norms of each p_k.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from torch.nn.functional import embedding_bag
 
 from bids_decode.networks.graph import count_neighbours, normalise
 from bids_decode.networks.maps import DUPLICATE, FLOOR, scale_to_peak
@@ -74,7 +74,8 @@ class Patch:
     def __init__(
         self, rows: slice, N: sparse.csr_array, Xt: torch.Tensor, W: torch.Tensor, others: torch.Tensor | None
     ) -> None:
-        self.rows, self.N, self.Xt, self.W = rows, _to_torch(N[rows], Xt.device), Xt[rows], W[rows]
+        self.rows, self.Xt, self.W, N = rows, Xt[rows], W[rows], N[rows]
+        self.N = [torch.as_tensor(part, device=Xt.device) for part in (N.indices, N.indptr[:-1], N.data)]
         self.others = None if others is None else others[rows]
         self.outside = (self.W < FLOOR).float()
         self.state, self.velocity = self.W.clone(), torch.zeros_like(self.W)
@@ -83,22 +84,31 @@ class Patch:
         """Divide by `peaks`, and return its shares of V'V, V'1, V'X', ||p_k||_1 and ||p_k||_2 squared."""
         own = V[self.rows].div_(peaks)
         self.state /= peaks
-        squares = own * own if self.others is None else torch.addcmul(self.others, own, own)
-        l2_squared = squares.sum(dim=0)
-        return own.T @ own, own.sum(dim=0), own.T @ self.Xt, squares.sqrt_().sum(dim=0), l2_squared
+        VtV, sums = own.T @ own, own.sum(dim=0)
+        if self.others is None:  # p is V, and roots of zeros are slow
+            l2_squared, l1 = VtV.diagonal(), sums
+        else:
+            squares = torch.addcmul(self.others, own, own)
+            l2_squared, l1 = squares.sum(dim=0), squares.sqrt_().sum(dim=0)
+        return VtV, sums, own.T @ self.Xt, l1, l2_squared
+
+    def smooth(self, values: torch.Tensor) -> torch.Tensor:
+        """Its rows of N times `values`. As weighted sums of rows, it is twice as fast as torch's sparse product."""
+        neighbours, starts, weights = self.N
+        return embedding_bag(neighbours, values, starts, mode="sum", per_sample_weights=weights)
 
     def project_residual(self, V: torch.Tensor, U: torch.Tensor, out: torch.Tensor) -> None:
         """Write its rows of (X' - V U') U to `out`: the residual times each time course, the baseline aside."""
         torch.mm(self.Xt[:, 1:], U, out=out[self.rows]).addmm_(V[self.rows], U.T @ U, alpha=-1)
 
     def sum_smoothed_squares(self, values: torch.Tensor) -> torch.Tensor:
-        return (self.N @ values).square_().sum(dim=0)
+        return self.smooth(values).square_().sum(dim=0)
 
     def advance(self, V: torch.Tensor, step: Step, out: torch.Tensor) -> torch.Tensor:
         """Write its rows of the next maps to `out`, and return their peaks."""
         own, new = V[self.rows], out[self.rows]
         # The graph term and the concave part of the sparsity term enter by their slopes at V.
-        work = torch.addmm(self.state, self.N, V, beta=-step.rho, alpha=step.a_L)
+        work = self.smooth(V).mul_(step.a_L).sub_(self.state, alpha=step.rho)
         work.addcmul_(own, 2 * step.rho + step.slope).add_(self.W, alpha=step.g)
         self.velocity.addmm_(work, step.inverse, beta=MOMENTUM, alpha=RELAXATION)
         self.velocity.addmm_(self.Xt, step.projection, alpha=RELAXATION).sub_(own, alpha=RELAXATION)
@@ -213,13 +223,6 @@ def _choose_shrinkage(VtV: torch.Tensor, sums: torch.Tensor, n_locations: int) -
     sd = covariance.diagonal().clamp(min=TINY).sqrt()
     closest = (covariance / torch.outer(sd, sd)).fill_diagonal_(0).amax(dim=1)
     return MOST_SHRINKAGE * ((closest - ALIKE) / (DUPLICATE - ALIKE)).clamp(0, 1)
-
-
-def _to_torch(matrix: sparse.csr_array, device: torch.device) -> torch.Tensor:
-    parts = [torch.as_tensor(part, device=device) for part in (matrix.indptr, matrix.indices, matrix.data)]
-    # For good, as threads share the filters. torch 2.11 gives the second notice though the checks are asked for.
-    warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are)")
-    return torch.sparse_csr_tensor(parts[0], parts[1], parts[2], matrix.shape, check_invariants=True)
 
 
 def _add_up(parts: Sequence[torch.Tensor]) -> torch.Tensor:

@@ -7,8 +7,8 @@ through X'X = T m m' + Z'Z, and so through the mean m and the leading principal 
 import math
 import threading
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -40,6 +40,9 @@ class Summary:
         """The falling energies of those components that are more than rounding error."""
         energies = self.components.norm(dim=1).square().numpy()
         return energies[energies > 1e-6 * energies[0]]
+
+    def truncate(self, rank: int) -> Self:
+        return replace(self, components=self.components[:rank])
 
 
 def taking_turn(device: str) -> AbstractContextManager[Any]:

@@ -93,7 +93,8 @@ def fit_template(
     repeatability = group_fit.measure_repeatability(weights, samples, is_unmixed=is_unmixed)
 
     def fit_own(index: int) -> np.ndarray:
-        return solve(read_again(index), weights, n_threads=max(1, n_threads // n_jobs))
+        summary = read_again(index).truncate(choose_rank(n_networks))
+        return solve(summary, weights, n_threads=max(1, n_threads // n_jobs))
 
     coupling = np.zeros_like(weights)
     for own in _map_people(fit_own, len(people), n_jobs, "Template: coupling"):
