@@ -1,5 +1,6 @@
 """The one writer of tables. No cell that it writes is a formula to a spreadsheet."""
 
+import io
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,10 @@ def unescape(cell: Any) -> Any:
 
 def format_table(table: "pd.DataFrame", *, float_format: str | None = "%.7g") -> str:
     """Tab-separated text, with n/a where a value is missing."""
+    if float_format and table.size and all(dtype.kind == "f" for dtype in table.dtypes):
+        numbers = io.StringIO()  # numpy writes signals five times as fast as pandas
+        np.savetxt(numbers, table.to_numpy(float, na_value=np.nan), float_format, delimiter="\t")
+        return format_table(table.iloc[:0]) + numbers.getvalue().replace("nan", "n/a")
     inert = table.rename(columns=escape)
     for index, dtype in enumerate(table.dtypes):
         if dtype.kind == "O":

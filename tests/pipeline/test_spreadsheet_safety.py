@@ -10,6 +10,7 @@ from bids_decode import Results
 from bids_decode.outputs.store import Store
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.spaces.parcels import ParcelSpace
+from bids_decode.spreadsheet import format_table
 
 
 def is_formula(cell):
@@ -65,3 +66,9 @@ def test_maps_of_parcels_are_inert_and_read_back(tmp_path):
 def test_the_dry_runs_table_is_inert(tmp_path, capsys):
     write_tiny(tmp_path, events="onset\tduration\ttrial_type\n4\t16\t=1+1\n30\t16\tb\n")
     assert dry_run(capsys, tmp_path)[0]["frames_per_state"].str.startswith("'=1+1").all()
+
+
+def test_a_table_of_numbers_alone_is_written_as_any_other():
+    numbers = pd.DataFrame({"=nan": np.float32([0.1, np.nan, -np.inf]), "a\tb": [1e-30, 2, -123456789]})
+    with_text = format_table(numbers.assign(last="x"))
+    assert format_table(numbers) == with_text.replace("\tlast", "").replace("\tx", "")

@@ -30,16 +30,17 @@ def work_on_parts(call: Call, run_stages: Callable[[Call], object]) -> None:
     options = call.settings.execution
     sizes = [math.prod(run.header.shape) * len(run.usable) for part in call.parts for run in part.study.runs]
     n_bytes = BYTES_PER_VALUE * max(sizes, default=0)
-    is_on_cpu = not (call.settings.decoder.reads_volumes or _may_use_gpu(call.settings))
-    if is_on_cpu and count_workers(options, len(call.parts), n_bytes) > 1:
+    if count_workers(options, len(call.parts), n_bytes) > 1 and _is_on_cpu(call.settings):
         jobs = [(run_stages, replace(part, settings=part.settings.with_options(nprocs=1))) for part in call.parts]
         run_jobs(_run_quietly, jobs, options, title="Participants", n_bytes=n_bytes)
 
 
-def _may_use_gpu(settings: Settings) -> bool:
-    return (
-        bool(settings.decoder.is_neural or settings.decoding.searchlight) and choose_device(settings.execution) != "cpu"
-    )
+def _is_on_cpu(settings: Settings) -> bool:
+    """Looking for a GPU imports torch, which takes seconds, so that comes last."""
+    if settings.decoder.reads_volumes:
+        return False
+    may_use_gpu = settings.decoder.is_neural or settings.decoding.searchlight
+    return not may_use_gpu or choose_device(settings.execution) == "cpu"
 
 
 def _run_quietly(run_stages: Callable[[Call], object], part: Call) -> None:
