@@ -20,6 +20,7 @@ from bids_decode.settings.run import Execution
 
 logger = logging.getLogger(__name__)
 WORKER_BYTES = 700_000_000  # the libraries that a worker imports
+MEMORY_SHARE = 0.8  # of what is granted, which the workers may fill
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 CGROUPS = Path("/sys/fs/cgroup")
 
@@ -48,7 +49,8 @@ def count_memory(options: Execution) -> int:
 
 def count_workers(options: Execution, n_jobs: int, n_bytes: float) -> int:
     """As many as the CPUs allow, and as fit in memory with `n_bytes` each."""
-    return max(1, min(count_cpus(options), n_jobs, int(0.8 * count_memory(options) / (n_bytes + WORKER_BYTES))))
+    n_fitting = int(MEMORY_SHARE * count_memory(options) / (n_bytes + WORKER_BYTES))
+    return max(1, min(count_cpus(options), n_jobs, n_fitting))
 
 
 def count_network_bytes(n_locations: int, n_frames: int, n_networks: int) -> float:

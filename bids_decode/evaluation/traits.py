@@ -67,7 +67,7 @@ def find_trait_p(
     traits = residual @ (residual @ Y)[orders]
     traits /= np.linalg.norm(traits, axis=(1, 2), keepdims=True).clip(1e-12)
     scores = []
-    for H in _smooth(X @ X.T, C, units, seed):
+    for H in _find_hat_matrices(X @ X.T, C, units, seed):
         predicted = residual @ H @ traits
         scores.append((traits * predicted).sum(axis=(1, 2)) / np.linalg.norm(predicted, axis=(1, 2)).clip(1e-12))
     return rank_best(np.array(scores), 0, 0).p
@@ -82,7 +82,7 @@ def find_fixed_p(
     return rank_best((first[orders] * second).sum(axis=(1, 2))[None], 0, 0).p
 
 
-def _smooth(kernel: np.ndarray, C: np.ndarray, units: Sequence[str], seed: int) -> np.ndarray:
+def _find_hat_matrices(kernel: np.ndarray, C: np.ndarray, units: Sequence[str], seed: int) -> np.ndarray:
     """(n_penalties, n_people, n_people) H, with H y the held-out predictions of kernel ridge regression.
 
     In each fold, A removes from predictors and trait what the covariates say of them among the training people.

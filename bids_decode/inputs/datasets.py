@@ -15,6 +15,7 @@ from bids_decode.settings.study import Selection
 from bids_decode.upstream import generated_by, read_description
 
 MAX_NESTING = 3
+N_LOOKED_AT = 20  # participants, or their folders, that stand for a whole cohort
 IMAGE_EXTENSIONS = (".nii", ".nii.gz", ".dtseries.nii", ".func.gii")
 
 
@@ -96,7 +97,7 @@ def is_preprocessed(file: File) -> bool:
 
 def find_datasets(bids_dir: Path, selection: Selection) -> Datasets:
     for name, folder in {"BIDS_DIR": bids_dir, "--derivatives": selection.derivatives, "--raw": selection.raw}.items():
-        if folder and not (folder.is_dir() and os.access(folder, os.R_OK | os.X_OK)):
+        if folder and not _is_readable(folder):
             raise MissingInputError(f"{name} {folder} is not a readable folder. In a container, is it mounted?")
     bids_dir = bids_dir.resolve()
     given = selection.derivatives.resolve() if selection.derivatives else None
@@ -114,8 +115,12 @@ def find_datasets(bids_dir: Path, selection: Selection) -> Datasets:
     return Datasets(found[0], next(filter(_is_raw, _guess_raw(bids_dir, found[0])), None))
 
 
+def _is_readable(folder: Path) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK) and folder.is_dir()
+
+
 def _search(folder: Path, depth: int) -> Iterator[Path]:
-    if not folder.is_dir() or not os.access(folder, os.R_OK | os.X_OK):
+    if not _is_readable(folder):
         return
     if participants := list_participants(folder):
         if generated_by(folder) != "bids_decode" and _holds_preprocessed(folder, participants):
@@ -129,7 +134,7 @@ def _search(folder: Path, depth: int) -> Iterator[Path]:
 def _holds_preprocessed(root: Path, participants: list[str]) -> bool:
     folders = (folder for label in participants for folder in list_func_folders(root, label))
     # A raw dataset is told by its first folders, so that a participant job never walks a whole cohort.
-    limit = None if generated_by(root) else 20
+    limit = None if generated_by(root) else N_LOOKED_AT
     return any(is_preprocessed(file) for folder in islice(folders, limit) for file in list_files(folder))
 
 
@@ -147,12 +152,12 @@ def _list_owners(folder: Path) -> list[Path]:
 
 
 def _is_raw(folder: Path) -> bool:
-    if not os.access(folder, os.R_OK | os.X_OK) or not folder.is_dir():
+    if not _is_readable(folder):
         return False
     participants = list_participants(folder)
     has_content = participants or any(file.suffix == "events" for file in list_files(folder))
     is_derived = read_description(folder).get("DatasetType") == "derivative"
-    return bool(has_content) and not is_derived and not _holds_preprocessed(folder, participants[:20])
+    return bool(has_content) and not is_derived and not _holds_preprocessed(folder, participants[:N_LOOKED_AT])
 
 
 def _explain_absence(folder: Path) -> Exception:

@@ -1,12 +1,18 @@
 """Gathering faults, so that a user sees all of them at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from bids_decode.errors import UserError
 from bids_decode.files import NotDownloadedError
 
 MOST_SHOWN = 200
+MOST_REASONS = 20
+
+
+def list_reasons(left_out: Mapping[str, str]) -> str:
+    """Why runs or people are left out, as the indented lines that end a message."""
+    return "".join(f"\n  {name}: {reason}" for name, reason in list(left_out.items())[:MOST_REASONS])
 
 
 class Problems:

@@ -10,7 +10,7 @@ from typing import Any
 from bids_decode.errors import MissingInputError, NothingMatchedError, UsageError
 from bids_decode.files import read_json
 from bids_decode.inputs import hcp
-from bids_decode.inputs.datasets import list_participants
+from bids_decode.inputs.datasets import N_LOOKED_AT, list_participants
 from bids_decode.inputs.exclusions import find_excluded
 from bids_decode.inputs.flavours import Preference, choose_flavour, describe_space, keep_one_copy
 from bids_decode.inputs.names import KEYS, RUN_KEYS, identify_run, same
@@ -20,7 +20,6 @@ from bids_decode.lists import abridge, group
 from bids_decode.settings.study import Selection
 
 FMRIPREP_KEYS = {"fmap", "bold", "sbref", "flair", "t2w", "t1w", "roi", "pet", "dwi", "asl"}
-N_LOOKED_AT = 20  # participants
 MOST_LISTED = 12
 Filter = dict[str, Any]
 

@@ -15,7 +15,7 @@ from bids_decode.inputs.events import LabelMap, read_events_table
 from bids_decode.inputs.flavours import UNALIGNED, Preference, space_name
 from bids_decode.inputs.inspection import CheckedRun, inspect_run
 from bids_decode.inputs.pairing import Index
-from bids_decode.inputs.problems import Problems
+from bids_decode.inputs.problems import Problems, list_reasons
 from bids_decode.inputs.selection import Chosen, choose_runs
 from bids_decode.inputs.tasks import TaskEvents, check_tasks
 from bids_decode.lists import group
@@ -117,8 +117,8 @@ def check_study(
             }
     tasks = {label: own for label, own in tasks.items() if own}
     if not tasks and not problems.errors:
-        reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(left_out.items())[:20])
-        problems.errors.append((DataError if is_whole else NothingMatchedError)(f"No run is left to decode:{reasons}"))
+        kind = DataError if is_whole else NothingMatchedError
+        problems.errors.append(kind(f"No run is left to decode:{list_reasons(left_out)}"))
     network_runs = {label: own for label, own in network_runs.items() if label in tasks}
     study = Study(index, chosen, label_map, tasks, network_runs, left_out)
     if is_whole and settings.labelling.test_select and not problems.errors:

@@ -38,7 +38,7 @@ def list_intact(path: Path, record: Record, *, memory: Path | None = None) -> li
     return [file for file, expected in files.items() if file.is_file() and checksum(file, memory=memory) == expected]
 
 
-def _check(file: Path, memory: Path | None = None) -> str:
+def _try_checksum(file: Path, memory: Path | None = None) -> str:
     try:
         return checksum(file, memory=memory)
     except OSError:  # a folder, a broken link, or a file that another job has moved
@@ -48,7 +48,7 @@ def _check(file: Path, memory: Path | None = None) -> str:
 def _list_files(path: Path) -> dict[Path, str]:
     """The checksums that a record vouches for, with its own."""
     record = read_record(path)
-    files = record["Files"] | {path.name: _check(path)} if record else {}
+    files = record["Files"] | {path.name: _try_checksum(path)} if record else {}
     return {Path(os.path.normpath(path.parent / name)): content for name, content in files.items()}
 
 
@@ -133,7 +133,7 @@ class Store:
         # A damaged record no longer says which files are its own.
         is_damaged = not own and path.is_file() and path.read_bytes()[: len(RECORD_START)] in RECORD_START
         for file in filter(os.path.lexists, contents):
-            found = _check(file, self.memory)
+            found = _try_checksum(file, self.memory)
             if found in (own.get(file), contents[file]):
                 continue
             # Results that differ in their options may share a map.

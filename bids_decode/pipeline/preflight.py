@@ -11,7 +11,7 @@ from bids_decode.files import check_file
 from bids_decode.inputs.datasets import find_datasets
 from bids_decode.inputs.events import LabelMap, read_label_map
 from bids_decode.inputs.pairing import Index
-from bids_decode.inputs.problems import Problems
+from bids_decode.inputs.problems import Problems, list_reasons
 from bids_decode.inputs.selection import choose_participants
 from bids_decode.inputs.study import check_study
 from bids_decode.outputs import names
@@ -35,7 +35,6 @@ from bids_decode.settings.study import SUBJECT
 from bids_decode.targets.base import UntrainableError
 from bids_decode.targets.planning import plan_targets
 
-MOST_REASONS = 20
 # The options that leave the files that all decoders share as they are.
 DECODERS_OWN_SECTIONS = ("sequence", "attention", "execution")
 DECODERS_OWN_OPTIONS = ("decoder", "variant", "folds", "fold", "group_column")
@@ -110,8 +109,7 @@ def _add_parts(call: Call, problems: Problems) -> Call:
         own = part.study.left_out.items() - call.study.left_out.items()
         left_out |= {f"sub-{label}_{name}": reason for name, reason in sorted(own) if name.startswith("task-")}
     if not parts and not problems.errors:
-        reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(left_out.items())[:MOST_REASONS])
-        raise DataError(f"Nobody can be decoded alone:{reasons}")
+        raise DataError(f"Nobody can be decoded alone:{list_reasons(left_out)}")
     return replace(call, parts=parts, study=replace(call.study, left_out=left_out))
 
 

@@ -14,6 +14,7 @@ from bids_decode.spaces.masks import read_maps
 from bids_decode.tables import read_table
 
 NEGLIGIBLE = 0.05  # of the peak: the ringing that resampling leaves
+ROUNDING = 0.01  # how far a stored label may lie from a whole number
 NAMING_COLUMNS = [("index", "name"), ("Component", "Difumo_names")]
 
 
@@ -30,7 +31,7 @@ def read_atlas(space: Space, path: Path) -> tuple[sparse.csr_array, list[str], i
         numbers = np.arange(1, maps.shape[0] + 1)
     else:
         labels = read_maps(space, path, nearest=True)[0]
-        if np.abs(labels - labels.round()).max() > 0.01:
+        if np.abs(labels - labels.round()).max() > ROUNDING:
             raise DataError(f"{path} is a single map whose values are not whole numbers, so it labels no regions.")
         inside = np.flatnonzero(labels.round() > 0)
         numbers, rows = np.unique(labels.round()[inside].astype(int), return_inverse=True)

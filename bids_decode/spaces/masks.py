@@ -49,12 +49,14 @@ def choose_space(sources: Sequence[Source], *, mask: str | None, space_name: str
     return whole.restrict(keep)
 
 
+def check_format(space: Space, path: Path) -> None:
+    if (found := format_of(path)) != space.format:
+        raise UsageError(f"{path} is {found} data, but the runs are {space.format}. Choose others with --space.")
+
+
 def read_maps(space: Space, path: Path, *, nearest: bool = False) -> np.ndarray:
     """(n_maps, n_locations) maps from a file that the user gave, zero where it has no number."""
-    if format_of(path) != space.format:
-        raise UsageError(
-            f"{path} is {format_of(path)} data, but the runs are {space.format}. Choose others with --space."
-        )
+    check_format(space, path)
     return np.nan_to_num(space.read(with_other_hemisphere(path), nearest=nearest), posinf=0, neginf=0, copy=False)
 
 

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_decode.errors import DataError, UsageError
-from bids_decode.spaces.atlases import read_atlas
+from bids_decode.errors import DataError
+from bids_decode.spaces.atlases import ROUNDING, read_atlas
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.formats import read_header, space_of, with_other_hemisphere
-from bids_decode.spaces.masks import read_maps
+from bids_decode.spaces.masks import check_format, read_maps
 from bids_decode.tables import read_table
 
 Regions = dict[str, np.ndarray]  # the columns of each
 INSIDE = 0.5  # of a probabilistic map's peak
-ROUNDING = 0.01  # how far a stored label may lie from a whole number
 NAME_COLUMNS = ("name", "label", "feature", "network")
 SYSTEM_COLUMNS = ("system", "network", "network_label", "network_name", "yeo_networks7")
 SCHAEFER_NAME = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_")
@@ -29,8 +28,7 @@ def read_regions(space: Space, path: Path, name: str) -> Regions:
     """
     files = with_other_hemisphere(path)
     whole = space_of(files)
-    if whole.format != space.format:
-        raise UsageError(f"{path} is {whole.format} data, but the runs are {space.format}. Choose others with --space.")
+    check_format(space, path)
     if read_header(files, whole=False).n_frames > 1:
         return _threshold_maps(space, whole, path)
     everywhere, values = read_maps(whole, path)[0], read_maps(space, path, nearest=True)[0]

@@ -15,7 +15,7 @@ from bids_decode.evaluation.scoring import Outcome, Tables, describe_outcomes, g
 from bids_decode.evaluation.splits import Split
 from bids_decode.evaluation.trials.controls import score_controls
 from bids_decode.evaluation.trials.orders import draw_labels
-from bids_decode.evaluation.trials.permutation import permute_answers, run_permutations
+from bids_decode.evaluation.trials.permutation import permute_fixed, run_permutations
 from bids_decode.evaluation.trials.scores import score_trials
 from bids_decode.features.trials import canonical_response
 from bids_decode.inputs.inspection import CheckedRun
@@ -68,9 +68,8 @@ class Conditions(Trials):
             for state in self.states
             if any(all(state not in taught[name] for name in split.train) for split in splits if split.test)
         ]
-        return (
-            [f"Some fold trains on no trial of {', '.join(lacking)}, which count as errors there."] if lacking else []
-        )
+        note = f"Some fold trains on no trial of {', '.join(lacking)}, which count as errors there."
+        return [note] if lacking else []
 
     def tabulate(self, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray) -> tuple[pd.DataFrame, float | None]:
         times = pd.DataFrame(
@@ -110,7 +109,7 @@ class Conditions(Trials):
         controls = score_controls(runs, assigned, len(self.states), response) if can_hold_out else {}
         test, how = None, {"n_permutations": held_out.n_permutations, "seed": held_out.seed}
         if held_out.n_permutations and held_out.is_applied:
-            test = permute_answers(tested, [own.outputs.argmax(axis=1) for own in outcomes], **how)
+            test = permute_fixed(tested, [own.outputs.argmax(axis=1) for own in outcomes], **how)
         elif held_out.n_permutations and can_hold_out:
             test = run_permutations(runs, assigned, response, lag=self.lag, **how)
         scores = summarise_trials(found) | {

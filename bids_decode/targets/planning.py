@@ -4,13 +4,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bids_decode.events import REST, Event, order_states, qualify
+from bids_decode.events import REST, order_states, qualify
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.inputs.participants import fold_text, has_column, read_column
 from bids_decode.inputs.study import Study
@@ -44,10 +43,8 @@ def plan_targets(study: Study, settings: Settings, applied: StoredModel | None) 
         elif known or settings.decoding.fold is not None or not (study.is_aligned or len(study.tasks) == 1):
             targets.append(_plan_states(study, settings, task, runs, known))
         else:
-            states, trials = (
-                _plan_states(study, settings, task, runs, None),
-                _plan_conditions(study, settings, task, runs, None),
-            )
+            states = _plan_states(study, settings, task, runs, None)
+            trials = _plan_conditions(study, settings, task, runs, None)
             targets += [states, trials] if trials.are_blocks else [trials, states]
     return targets
 
@@ -121,9 +118,10 @@ def _plan_states(
     lag, notes = settings.labelling.nominal_lag, _compare_runs(runs)
     # The paper's 4D decoder tells the tasks themselves apart.
     if settings.decoding.across_tasks and settings.decoding.recipe == "paper" and settings.decoder.reads_volumes:
-        runs = [run.relabel(partial(_name_after_task, run.run.task)) for run in runs]
+        runs = list(map(_name_after_task, runs))
     else:
-        runs = _qualify(runs, known or _keep_apart(study, runs, notes))
+        apart = known or _keep_apart(study, runs, notes)
+        runs = [_qualify(run, apart) for run in runs]
     labels = {label for run in runs for label in run.labels}
     states = known or order_states({state for run in runs for state in run.count_frames(lag)})
     if others := sorted(labels - set(states)):
@@ -147,7 +145,8 @@ def _plan_conditions(
     study: Study, settings: Settings, task: str, runs: list[CheckedRun], known: list[str] | None
 ) -> Conditions:
     notes = _compare_runs(runs)
-    runs = _qualify([run for run in runs if run.trials] or runs, known or _keep_apart(study, runs, notes))
+    apart = known or _keep_apart(study, runs, notes)
+    runs = [_qualify(run, apart) for run in [run for run in runs if run.trials] or runs]
     counts = Counter(str(trial.label) for run in runs for trial in run.trials)
     fields = _describe(study, settings, task, runs)
     states = known or order_states(_find_recurring(runs, fields["trained"]))
@@ -182,15 +181,12 @@ def _find_recurring(runs: list[CheckedRun], trained: set[str]) -> set[str]:
     return {label for label in taught if len(places[label]) > 1}
 
 
-def _name_after_task(task: str, event: Event) -> str:
-    return task
+def _name_after_task(run: CheckedRun) -> CheckedRun:
+    return run.relabel(lambda _: run.run.task)
 
 
-def _qualify(runs: list[CheckedRun], apart: Collection[str]) -> list[CheckedRun]:
-    def name(task: str, event: Event) -> str:
-        return qualify(str(event.label), task, apart)
-
-    return [run.relabel(partial(name, run.run.task)) for run in runs]
+def _qualify(run: CheckedRun, apart: Collection[str]) -> CheckedRun:
+    return run.relabel(lambda event: qualify(str(event.label), run.run.task, apart))
 
 
 def _keep_apart(study: Study, runs: list[CheckedRun], notes: list[str]) -> set[str]:

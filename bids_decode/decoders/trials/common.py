@@ -47,13 +47,13 @@ def fit_common(runs: Sequence[Whitened], response: Response) -> CommonResponse:
 
     def find_courses(w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What each course explains, in rising order, and the courses as (n_delays, n_delays) columns."""
-        return linalg.eigh(w @ products @ (w @ products).T, _steady(np.einsum("k,dkel,l->de", w, gram, w)))
+        return linalg.eigh(w @ products @ (w @ products).T, _add_jitter(np.einsum("k,dkel,l->de", w, gram, w)))
 
     w = max(np.eye(len(rules)), key=lambda w: find_courses(w)[0][-1])  # an even start can end in a local minimum
     for _ in range(N_ROUNDS if len(rules) > 1 and products.any() else 0):
         v = find_courses(w)[1][:, -1]
         p = v @ (w @ products)
-        root = np.linalg.cholesky(_steady(p @ p * np.einsum("d,dkel,e->kl", v, gram, v)))
+        root = np.linalg.cholesky(_add_jitter(p @ p * np.einsum("d,dkel,e->kl", v, gram, v)))
         w = optimize.nnls(root.T, np.linalg.solve(root, v @ (products @ p)))[0]
     return CommonResponse(rules, find_courses(w)[1][:, None, -N_COURSES:] * w[:, None])
 
@@ -65,7 +65,7 @@ def _list_rules(durations: np.ndarray) -> np.ndarray:
     return np.array([[1, 0], [1 / 3, 0], [0, 0], *([0, c] for c in np.quantile(durations, [0.1, 0.5, 0.9]))])
 
 
-def _steady(gram: np.ndarray) -> np.ndarray:
+def _add_jitter(gram: np.ndarray) -> np.ndarray:
     return gram + (JITTER * gram.diagonal().mean() + 1e-30) * np.eye(len(gram))
 
 

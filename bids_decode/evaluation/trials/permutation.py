@@ -68,15 +68,15 @@ def rank_best(scores: np.ndarray, n_distinct: int, n_orders: int, name: str = ST
     return PermutationTest(float(p), float(best[0]), float(best[1:].mean()), len(best) - 1, n_distinct, n_orders, name)
 
 
-def permute_answers(
-    runs: Sequence[TrialRun], answers: Sequence[np.ndarray], *, n_permutations: int, seed: int
+def permute_fixed(
+    runs: Sequence[TrialRun], predictions: Sequence[np.ndarray], *, n_permutations: int, seed: int
 ) -> PermutationTest:
-    """The test of a model that was trained elsewhere, whose answers no permutation of these labels would change."""
+    """The test of a model that was trained elsewhere, whose predictions no permutation of these labels would change."""
     labels, orders = draw_labels(runs, n_permutations, seed)
-    answered = np.concatenate([own[run.scored] for run, own in zip(runs, answers, strict=True)])
+    predicted = np.concatenate([own[run.scored] for run, own in zip(runs, predictions, strict=True)])
     counts = np.bincount(labels[0]).clip(1)
-    scores = ((labels == answered) / counts[labels]).sum(axis=1) / len(np.unique(labels[0]))
-    p, n_distinct = np.mean(scores >= scores[0] - TIE / len(answered)), count_permutations(orders, MAX_COUNTED)
+    scores = ((labels == predicted) / counts[labels]).sum(axis=1) / len(np.unique(labels[0]))
+    p, n_distinct = np.mean(scores >= scores[0] - TIE / len(predicted)), count_permutations(orders, MAX_COUNTED)
     return PermutationTest(
         float(p), scores[0], scores[1:].mean(), n_permutations, n_distinct, len(orders), "balanced accuracy"
     )

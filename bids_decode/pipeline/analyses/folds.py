@@ -11,7 +11,7 @@ from bids_decode.evaluation.splits import Split, list_splits
 from bids_decode.inputs.participants import read_groups
 from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.model import Member, StoredModel
-from bids_decode.pipeline.analyses.identity import Identities, list_events, list_files
+from bids_decode.pipeline.analyses.identity import Identities, identify_events, identify_files
 from bids_decode.targets.base import Target, UntrainableError
 
 NEVER_HELD_OUT = -1
@@ -143,9 +143,9 @@ def _list_members(identities: Identities, target: Target, folds: dict[str, int],
             study=name,
             participant=run.participant,
             scan=scan,
-            files=list_files(store, own if scan else own + study.network_runs.get(run.participant, [])),
+            files=identify_files(store, own if scan else own + study.network_runs.get(run.participant, [])),
             fold=None if fold == NEVER_HELD_OUT else fold,
-            events=list_events(store, own),
+            events=identify_events(store, own),
             signatures=identities.list_signatures(own),
         )
     return list(members.values())

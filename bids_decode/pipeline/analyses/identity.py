@@ -60,7 +60,7 @@ class Identities:
         return [m for m in person if m.scan in (None, run.run.scan) or content in m.files.values() or m in versions]
 
 
-def list_files(store: Workspace, runs: Sequence[CheckedRun]) -> dict[str, str]:
+def identify_files(store: Workspace, runs: Sequence[CheckedRun]) -> dict[str, str]:
     """The content of each run, by its file's name after the participant's label."""
     return {_unlabelled(run.run.bold[0].name): store.identify(run) for run in runs}
 
@@ -69,9 +69,9 @@ def _unlabelled(name: str) -> str:
     return name.partition("_")[2] if name.startswith("sub-") else name
 
 
-def list_events(store: Workspace, runs: Sequence[CheckedRun]) -> list[str]:
+def identify_events(store: Workspace, runs: Sequence[CheckedRun]) -> list[str]:
     """Digests of each run's events: of its files, and of a schedule that outlasts a new start, format or wording."""
-    digests = set(_identify_events(store, [run.run for run in runs]))
+    digests = set(_checksum_events(store, [run.run for run in runs]))
     for run in filter(lambda run: run.rows, runs):
         start, order = run.rows[0].onset, dict[str | None, int]()
         schedule = [(round(row.onset - start, 2), order.setdefault(row.label, len(order))) for row in run.rows]
@@ -79,7 +79,7 @@ def list_events(store: Workspace, runs: Sequence[CheckedRun]) -> list[str]:
     return sorted(digests)
 
 
-def _identify_events(store: Workspace, runs: Iterable[Run]) -> list[str]:
+def _checksum_events(store: Workspace, runs: Iterable[Run]) -> list[str]:
     present = (run.events for run in runs if run.events and not run.is_rest and all(f.is_file() for f in run.events))
     return [fingerprint(list(map(store.checksum, files))) for files in present]
 
@@ -108,7 +108,7 @@ def _match_people(known: Identities, model: StoredModel) -> tuple[dict[str, list
         proven = {person for content in contents for person in by_content.get(content, ())}
         proven |= {(member.study, member.participant) for run in runs for member in known.versions[run.name]}
         if unproven := namesakes[label] - proven:
-            events = {*list_events(store, runs), *_identify_events(store, study.index.list_runs(label))}
+            events = {*identify_events(store, runs), *_checksum_events(store, study.index.list_runs(label))}
             proven |= {person for person in unproven if any(events.intersection(m.events) for m in people[person])}
         return proven
 
