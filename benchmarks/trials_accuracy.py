@@ -6,9 +6,17 @@ The decoder's constants were set with seed 0, noise from the first 40 people of 
 import numpy as np
 
 from benchmarks.harness import make_parser, show_row
-from benchmarks.trials_data import HCP_TASKS, REAL, RESPONSE, draw_schedule, plant, read_design, read_real
+from benchmarks.trials_data import (
+    HCP_TASKS,
+    REAL,
+    RESPONSE,
+    cross_validate,
+    draw_schedule,
+    plant,
+    read_design,
+    read_real,
+)
 from benchmarks.trials_peer import score_usual
-from bids_decode.decoders.trials.folds import cross_validate
 from bids_decode.evaluation.trials.controls import score_controls
 from bids_decode.evaluation.trials.permutation import run_permutations
 from bids_decode.evaluation.trials.scores import score_trials

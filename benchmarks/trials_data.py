@@ -11,7 +11,8 @@ from nilearn.glm.first_level import spm_hrf
 from scipy import stats
 
 from bids_decode.decoders.trials.design import Response, TrialRun, find_scorable
-from bids_decode.decoders.trials.folds import cut_stretches
+from bids_decode.decoders.trials.folds import cut_stretches, split
+from bids_decode.decoders.trials.model import fit, predict
 from bids_decode.decoders.units import assign_folds
 from bids_decode.signals.cleaning import list_drifts
 
@@ -178,3 +179,15 @@ def plant(rng, schedules, n_conditions, *, effect, common=None, runs_each=1, pow
         unit = f"{index if runs_each >= len(schedules) else person:03}"
         runs.append(make_run(values, HCP_TR, onsets, durations, labels, unit))
     return make_study(runs, n_conditions)
+
+
+def cross_validate(runs, folds, n_conditions, response):
+    """Each run's (n_trials, n_conditions) held-out probabilities, and each fold's model."""
+    probabilities, models = [np.zeros((len(own), n_conditions)) for own in folds], {}
+    for fold in np.unique(np.concatenate(folds)).tolist():
+        views = {i: split(runs[i], own == fold, response) for i, own in enumerate(folds) if fold in own}
+        training = [views[i][0] if i in views else run for i, run in enumerate(runs)]
+        models[fold] = fit(training, n_conditions, response)
+        for i, (_, test) in views.items():
+            probabilities[i][folds[i] == fold] = predict(models[fold], test)[folds[i] == fold]
+    return probabilities, models

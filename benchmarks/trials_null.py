@@ -10,8 +10,16 @@ from functools import cache
 import numpy as np
 
 from benchmarks.harness import make_parser, show_row
-from benchmarks.trials_data import RESPONSE, draw_schedule, make_run, make_study, plant, read_design, read_real
-from bids_decode.decoders.trials.folds import cross_validate
+from benchmarks.trials_data import (
+    RESPONSE,
+    cross_validate,
+    draw_schedule,
+    make_run,
+    make_study,
+    plant,
+    read_design,
+    read_real,
+)
 from bids_decode.evaluation.trials.permutation import run_permutations
 from bids_decode.evaluation.trials.scores import score_trials
 

@@ -4,10 +4,9 @@ import numpy as np
 from sklearn.model_selection import PredefinedSplit, permutation_test_score
 
 from benchmarks.harness import isolated, make_parser, show_row, timed
-from benchmarks.trials_data import RESPONSE, draw_schedule, make_study, read_real
+from benchmarks.trials_data import RESPONSE, cross_validate, draw_schedule, make_study, read_real
 from benchmarks.trials_peer import estimate, make_classifier
 from bids_decode.decoders.trials.design import TrialRun
-from bids_decode.decoders.trials.folds import cross_validate
 from bids_decode.evaluation.trials.controls import score_controls
 from bids_decode.evaluation.trials.permutation import run_permutations
 from bids_decode.evaluation.trials.scores import score_trials

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from bids_decode.decoders.trials import folds
 from bids_decode.decoders.trials.design import TrialRun
 from bids_decode.evaluation import metrics, patterns
-from bids_decode.evaluation.scoring import Outcome, Tables, describe_outcomes, group_by, is_near, pool
+from bids_decode.evaluation.scoring import Outcome, Tables, describe_outcomes, group_by, pool
 from bids_decode.evaluation.splits import Split
 from bids_decode.evaluation.trials.controls import score_controls
 from bids_decode.evaluation.trials.orders import draw_labels
@@ -30,10 +30,6 @@ class Conditions(Trials):
 
     @property
     def outputs(self) -> list[str]:
-        return self.states
-
-    @property
-    def conditions(self) -> list[str]:
         return self.states
 
     def _count(self, runs: Sequence[CheckedRun]) -> Counter[str]:
@@ -101,8 +97,7 @@ class Conditions(Trials):
         return {"balanced_accuracy": found.chance + found.score, "balanced_chance": found.chance}
 
     def score(self, held_out: HeldOut) -> tuple[dict[str, Any], Tables]:
-        outcomes, response, by_name = held_out.scored, canonical_response(), {run.name: run for run in self.runs}
-        tested = [held_out.read(by_name[own.run].for_testing, self.lag) for own in outcomes]
+        outcomes, response, tested = held_out.scored, canonical_response(), list(self.read_tested(held_out).values())
         found, (named, assigned) = score_trials(tested, [own.outputs for own in outcomes]), self.assign_trials(held_out)
         runs = list(named.values())
         can_hold_out = bool(folds.list_folds(runs, assigned, response))
@@ -115,18 +110,9 @@ class Conditions(Trials):
         scores = summarise_trials(found) | {
             "accuracy": metrics.accuracy(found.confusion),
             "chance": metrics.chance(found.confusion),
-            "permutation_p": test.p if test else None,
-            "permutation": asdict(test) if test else None,
-            "controls": controls,
-            "rivals": [
-                name for name, own in controls.items() if is_near(own, found.balanced_accuracy, found.balanced_chance)
-            ],
-            "design": "blocks" if self.are_blocks else "events",
-            "n_units": len({own.unit for own in outcomes}),
+            **self.describe_checks(held_out, test, controls, found.balanced_accuracy, found.balanced_chance),
             "recall": dict(zip(self.states, metrics.recall(found.confusion), strict=True)),
         }
-        if outcomes[0].stretches is not None:
-            scores |= {"split_by": "time", "n_folds": outcomes[0].stretches.max()}
         return scores, self._tabulate(outcomes, found.confusion)
 
     def _tabulate(self, outcomes: Sequence[Outcome], confusion: np.ndarray) -> Tables:

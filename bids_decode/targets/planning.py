@@ -158,17 +158,16 @@ def _plan_conditions(
     if (sizes := [counts[state] for state in states if counts[state]]) and max(sizes) >= UNEQUAL * min(sizes):
         notes.append(f"The conditions have {min(sizes)} to {max(sizes)} trials. The trial decoder weighs them alike.")
     is_clean = not (settings.decoding.causal or settings.choose_features(study.format) == "clips")
-    return Conditions(
-        **fields, notes=notes, states=states, is_clean=is_clean, splits_in_time=len(runs) == 1 and not known
-    )
+    fields |= {"notes": notes, "splits_in_time": len(runs) == 1 and not known}
+    return Conditions(**fields, states=states, conditions=states, is_clean=is_clean)
 
 
 def _plan_ratings(study: Study, settings: Settings, task: str, runs: list[CheckedRun]) -> Ratings:
-    kinds = order_states({str(trial.label) for run in runs for trial in run.trials})
+    conditions = order_states({str(trial.label) for run in runs for trial in run.trials})
     in_time = len(runs) == 1 and not settings.decoding.model
     fields = _describe(study, settings, task, runs)
     fields |= {"notes": _compare_runs(runs), "splits_in_time": in_time}
-    return Ratings(**fields, column=str(settings.labelling.rated), kinds=kinds)
+    return Ratings(**fields, column=str(settings.labelling.rated), conditions=conditions)
 
 
 def _find_recurring(runs: list[CheckedRun], trained: set[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.trials import folds
 from bids_decode.decoders.trials.design import TrialRun
 from bids_decode.evaluation.patterns import Patterns
+from bids_decode.evaluation.scoring import is_near
+from bids_decode.evaluation.trials.permutation import PermutationTest
 from bids_decode.features.trials import build_trial_run, canonical_response
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.samples import Frames
@@ -29,16 +31,14 @@ FEWEST_IN_ONE_RUN = 4  # trials
 
 @dataclass(frozen=True, kw_only=True)
 class Trials(Target):
-    """`is_clean` is False for signals that were prepared for a frame decoder in another way."""
+    """conditions : those whose trials are scored
+    is_clean : False for signals that were prepared for a frame decoder in another way
+    """
 
     scores_training_runs = False
 
+    conditions: list[str]
     is_clean: bool = True
-
-    @property
-    @abstractmethod
-    def conditions(self) -> list[str]:
-        """Those whose trials are scored."""
 
     @abstractmethod
     def permute(self, runs: Sequence[TrialRun], n_permutations: int, seed: int) -> np.ndarray:
@@ -75,9 +75,8 @@ class Trials(Target):
         trials = build_trial_run(run, values, self.conditions, unit=unit, lag=lag, is_clean=self.is_clean)
         trains = np.array([trial.trains and run.name in self.trained for trial in run.trials], bool)
         tests = np.array([trial.tests and run.name in self.tested for trial in run.trials], bool)
-        return replace(
-            trials, trains=trains, tests=tests, amounts=np.array([trial.value for trial in run.trials], float)
-        )
+        amounts = np.array([trial.value for trial in run.trials], float)
+        return replace(trials, trains=trains, tests=tests, amounts=amounts)
 
     def check_stretches(self) -> None:
         if self.splits_in_time and not self._can_split_in_time():
@@ -114,6 +113,25 @@ class Trials(Target):
                 model.config["level"] = fit.model.config["level"]
             outputs[stretches == fold] = model.predict([test])[0][stretches == fold]
         return {"outputs": outputs[rows].astype(np.float32), "labels": samples.labels, "stretches": stretches[rows]}
+
+    def read_tested(self, held_out: HeldOut) -> dict[str, TrialRun]:
+        """The scored runs by name, as they were predicted."""
+        by_name = {run.name: run for run in self.runs}
+        return {own.run: held_out.read(by_name[own.run].for_testing, self.lag) for own in held_out.scored}
+
+    def describe_checks(
+        self, held_out: HeldOut, test: PermutationTest | None, controls: dict[str, float], score: float, chance: float
+    ) -> dict[str, Any]:
+        """What every result on trials says of its test, its controls and its design."""
+        stretches = held_out.scored[0].stretches
+        return {
+            "permutation_p": test.p if test else None,
+            "permutation": asdict(test) if test else None,
+            "controls": controls,
+            "rivals": [name for name, own in controls.items() if is_near(own, score, chance)],
+            "design": "blocks" if self.are_blocks else "events",
+            "n_units": len({own.unit for own in held_out.scored}),
+        } | ({} if stretches is None else {"split_by": "time", "n_folds": stretches.max()})
 
     def assign_trials(self, held_out: HeldOut) -> tuple[dict[str, TrialRun], list[np.ndarray]]:
         """The runs that have a scored trial by name, and the fold that tests each of their trials."""

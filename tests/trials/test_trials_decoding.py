@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from trial_studies import RESPONSE, by_run, decode, make_patterns, make_run, make_runs
 
+from benchmarks.trials_data import cross_validate
 from bids_decode.decoders.trials.estimates import estimate_trials
-from bids_decode.decoders.trials.folds import cross_validate, cut_stretches, split
+from bids_decode.decoders.trials.folds import cut_stretches, split
 from bids_decode.decoders.trials.model import TrialModel, fit, predict
 from bids_decode.evaluation.trials.controls import score_controls
 from bids_decode.evaluation.trials.permutation import run_permutations

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import signal, stats
 
+from benchmarks.trials_data import cross_validate
 from bids_decode.decoders.trials.design import Response, TrialRun
-from bids_decode.decoders.trials.folds import cross_validate
 from bids_decode.evaluation.trials.scores import score_trials
 
 LAGS = np.arange(0, 32, 0.1)

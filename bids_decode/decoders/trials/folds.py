@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bids_decode.decoders.trials.design import CANONICAL_LAG, EARLIEST, Response, TrialRun
-from bids_decode.decoders.trials.model import TrialModel, fit, predict
+from bids_decode.decoders.trials.design import EARLIEST, Response, TrialRun
 from bids_decode.samples import UNSCORED, LazyFrames
 
 N_STRETCHES = 12  # short stretches leave most of the run to train on
@@ -44,25 +43,6 @@ def split(run: TrialRun, tested: np.ndarray, response: Response) -> tuple[TrialR
     values = LazyFrames(run.values.shape, lambda frames: run.values[frames] * usable[frames, None])
     training = replace(run, values=values, usable=usable, labels=labels)
     return training, replace(run, labels=np.where(tested, run.labels, UNSCORED), withheld=np.flatnonzero(~tested))
-
-
-def cross_validate(
-    runs: Sequence[TrialRun],
-    folds: Sequence[np.ndarray],
-    n_conditions: int,
-    response: Response,
-    *,
-    lag: float = CANONICAL_LAG,
-) -> tuple[list[np.ndarray], dict[int, TrialModel]]:
-    """Each run's (n_trials, n_conditions) held-out probabilities, and each fold's model."""
-    probabilities, models = [np.zeros((len(own), n_conditions)) for own in folds], {}
-    for fold in np.unique(np.concatenate(folds)).tolist():
-        views = {i: split(runs[i], own == fold, response) for i, own in enumerate(folds) if fold in own}
-        training = [views[i][0] if i in views else run for i, run in enumerate(runs)]
-        models[fold] = fit(training, n_conditions, response, lag=lag)
-        for i, (_, test) in views.items():
-            probabilities[i][folds[i] == fold] = predict(models[fold], test)[folds[i] == fold]
-    return probabilities, models
 
 
 def _is_near(starts: np.ndarray, stops: np.ndarray, run: TrialRun, tested: np.ndarray) -> np.ndarray:

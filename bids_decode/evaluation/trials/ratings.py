@@ -9,11 +9,12 @@ import pandas as pd
 from scipy import linalg, stats
 
 from bids_decode.decoders.trials.design import Response, TrialRun
-from bids_decode.decoders.trials.folds import list_folds
+from bids_decode.decoders.trials.folds import TrialSplit
 from bids_decode.evaluation.trials.controls import describe_motion
-from bids_decode.evaluation.trials.permutation import MAX_COUNTED, PermutationTest, list_estimates, rank_best
+from bids_decode.evaluation.trials.permutation import MAX_COUNTED, PermutationTest, rank_best
 
 STATISTIC = "the covariance of the numbers with held-out linear predictions, in SDs of its null, at the best delay"
+FIXED_STATISTIC = "the covariance of the numbers with the predictions"
 FEWEST_TRIALS = 3
 SAME_ORDER = 0.8  # runs whose numbers correlate this well, trial by trial, share one order
 SMOOTH = 2.0  # standard errors of the correlation between neighbouring trials, beyond which numbers drift
@@ -86,18 +87,18 @@ def draw_amounts(runs: Sequence[TrialRun], n_permutations: int, seed: int) -> tu
     trends = linalg.orth(np.vstack([run.centre((run.onsets / run.times[-1])[:, None] ** [1, 2]) for run in runs]))
     left = numbers - numbers @ trends @ trends.T
     series = np.split(left, np.cumsum([run.scored.sum() for run in runs])[:-1])
-    permuted, n_ways, n_orders = _permute_runs(runs, series, n_permutations, np.random.default_rng(seed))
+    permuted, n_distinct, n_orders = _permute_runs(runs, series, n_permutations, np.random.default_rng(seed))
     # Like the true numbers, the permuted ones must hold no further trend.
     permuted -= permuted @ trends @ trends.T
     permuted *= np.linalg.norm(left) / np.linalg.norm(permuted, axis=1, keepdims=True).clip(1e-30)
     amounts[1:, is_tested] = numbers - left + permuted
-    return amounts, n_ways, n_orders
+    return amounts, n_distinct, n_orders
 
 
 def _permute_runs(
     runs: Sequence[TrialRun], series: Sequence[np.ndarray], n_permutations: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, int, int]:
-    rows, orders, log_ways = [np.zeros((n_permutations, len(own))) for own in series], list[_Order](), 0.0
+    rows, orders, log_distinct = [np.zeros((n_permutations, len(own))) for own in series], list[_Order](), 0.0
     drifts = _measure_drift(series) > SMOOTH
     for index in sorted((i for i, own in enumerate(series) if own.any()), key=lambda i: -len(series[i])):
         run, numbers = runs[index], series[index]
@@ -109,9 +110,9 @@ def _permute_runs(
             sources, log_count = _draw_sources(run.cells, n_permutations, rng, drifts=drifts)
             order, places = _Order(onsets, numbers, sources), np.arange(len(numbers))
             orders.append(order)
-            log_ways += log_count
+            log_distinct += log_count
         rows[index] = _restore_cells(order.permute(numbers, places), numbers, run.cells)
-    return np.hstack(rows), round(math.exp(min(log_ways, math.log(MAX_COUNTED)))), len(orders)
+    return np.hstack(rows), round(math.exp(min(log_distinct, math.log(MAX_COUNTED)))), len(orders)
 
 
 def _measure_drift(series: Sequence[np.ndarray]) -> float:
@@ -143,38 +144,33 @@ def _restore_cells(permuted: np.ndarray, numbers: np.ndarray, cells: np.ndarray)
     return permuted
 
 
-def permute_amounts(
-    runs: Sequence[TrialRun],
-    folds: Sequence[np.ndarray],
-    response: Response,
-    *,
-    n_permutations: int,
-    lag: float,
-    seed: int,
+def permute_fixed(
+    runs: Sequence[TrialRun], predicted: np.ndarray, *, n_permutations: int, seed: int
 ) -> PermutationTest:
-    splits = list_folds(runs, folds, response)
-    return rank_amounts(runs, list_estimates(runs, response, lag), splits, n_permutations=n_permutations, seed=seed)
+    """The test of a model that was trained elsewhere, whose predictions no permutation of these numbers changes."""
+    amounts, n_distinct, n_orders = draw_amounts(runs, n_permutations, seed)
+    return rank_best((amounts @ predicted)[None], n_distinct, n_orders, FIXED_STATISTIC)
 
 
 def rank_amounts(
     runs: Sequence[TrialRun],
     estimates: Iterable[np.ndarray],
-    splits: Sequence[tuple[np.ndarray, np.ndarray]],
+    splits: Sequence[TrialSplit],
     *,
     n_permutations: int,
     seed: int,
 ) -> PermutationTest:
     """The score is sum_folds (X_test' y_test) . (X_train' y_train), so training again costs one product."""
-    amounts, n_ways, n_orders = draw_amounts(runs, n_permutations, seed)
+    amounts, n_distinct, n_orders = draw_amounts(runs, n_permutations, seed)
     scores = [
         sum(((amounts[:, train] @ X[train]) * (amounts[:, test] @ X[test])).sum(axis=1) for train, test in splits)
         for X in estimates
     ]
-    return rank_best(np.array(scores), n_ways, n_orders, STATISTIC)
+    return rank_best(np.array(scores), n_distinct, n_orders, STATISTIC)
 
 
 def predict_by_controls(
-    runs: Sequence[TrialRun], folds: Sequence[np.ndarray], response: Response
+    runs: Sequence[TrialRun], splits: Sequence[TrialSplit], response: Response
 ) -> dict[str, np.ndarray]:
     """Held-out predictions for the scored trials, from each trial's place in the run, its duration and head motion."""
     n_most = max(len(run.onsets) for run in runs)
@@ -188,7 +184,7 @@ def predict_by_controls(
     if all(run.motion.size for run in runs):
         describers["motion"] = lambda run: describe_motion(run, response)
     y = np.concatenate([run.centre(run.amounts) for run in runs])
-    splits, predicted = list_folds(runs, folds, response), {}
+    predicted = {}
     for name, describe in describers.items():
         X = np.vstack([run.centre(describe(run)) for run in runs]).astype(float)
         predicted[name] = np.full(len(y), np.nan)
