@@ -36,7 +36,7 @@ def test_rows_that_are_tested_never_train(study, tmp_path, select):
     first, second = (compute(own, tmp_path / name, *options) for name, own in {"a": study, "b": swapped}.items())
     metrics = read_metrics(first, "*trials")
     assert (metrics["n_trials"], metrics["permutation_p"]) == ((read_rows(study)["side"] == "right").sum(), 0.01)
-    assert read_metrics(second, "*trials")["recall"]["ant"] < 0.2
+    assert read_metrics(second, "*trials")["recall"]["ant"] < metrics["balanced_chance"] < metrics["recall"]["ant"]
     pd.testing.assert_frame_equal(*(read_predictions(own, trials=True).filter(like="p_") for own in (first, second)))
 
 
