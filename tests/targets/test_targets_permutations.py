@@ -63,7 +63,7 @@ def test_a_ridge_that_leaves_out_units_equals_training_again():
 def test_the_matrix_of_a_trait_equals_training_again_without_covariates():
     rng = np.random.default_rng(0)
     X, y, age = rng.normal(size=(12, 30)), rng.normal(size=12), rng.normal(size=(12, 1))
-    H = traits._smooth(X @ X.T, np.column_stack([np.ones(12), age]), list("aabbccddeeff"), 0)[0]
+    H = traits._find_hat_matrices(X @ X.T, np.column_stack([np.ones(12), age]), list("aabbccddeeff"), 0)[0]
     X, left = (own - LinearRegression().fit(age[2:], own[2:]).predict(age) for own in (X, y))
     ridge = Ridge(traits.PENALTIES[0] * (X[2:] ** 2).sum(axis=1).mean()).fit(X[2:], left[2:])
     np.testing.assert_allclose((H @ y)[:2], ridge.predict(X[:2]))
