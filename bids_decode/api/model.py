@@ -101,9 +101,8 @@ class TrainedModel:
         fit = self._fit(self._find_fold(scan.data, samples))
         if events is None:
             outputs = fit.predict(samples)
-            return pd.DataFrame(
-                score_each_group(outputs) if "groups" in self._stored.options else outputs, columns=self.states
-            )
+            outputs = score_each_group(outputs) if "groups" in self._stored.options else outputs
+            return pd.DataFrame(outputs, columns=self.states)
         label_map = choose_label_map(self._settings, self._stored)
         reader = EventsReader(self._settings.labelling, label_map, task=self._stored.task, needs_labels=False)
         (timed,) = reader.time_runs([(samples, confounds)], [events], start=start)

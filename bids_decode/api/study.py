@@ -89,7 +89,6 @@ def run(
 
     Faults raise a `bids_decode.errors.UserError`; progress goes to the logger `bids_decode`.
     """
-    run_level(
-        Path(bids_dir).expanduser(), Path(output_dir).expanduser(), level, Settings.from_options(level, **options)
-    )
+    settings = Settings.from_options(level, **options)
+    run_level(Path(bids_dir).expanduser(), Path(output_dir).expanduser(), level, settings)
     return Results(output_dir, options.get("variant"))

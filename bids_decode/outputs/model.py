@@ -66,7 +66,6 @@ class StoredModel:
     folder: Path
     task: str
     states: list[str] | None
-    trs: list[float]
     options: dict[str, Any]
     label_map: dict[str, str | None]
     members: list[Member]

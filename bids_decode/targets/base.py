@@ -73,9 +73,9 @@ class Target(ABC):
         return [run for run in self.runs if run.name in self.tested]
 
     @property
-    @abstractmethod
     def outputs(self) -> list[str]:
         """A name for each output of the decoder."""
+        return self.states or []
 
     @abstractmethod
     def describe_truth(self, run: CheckedRun) -> Any:

@@ -28,10 +28,6 @@ from bids_decode.targets.trials import Trials
 class Conditions(Trials):
     states: list[str]
 
-    @property
-    def outputs(self) -> list[str]:
-        return self.states
-
     def _count(self, runs: Sequence[CheckedRun]) -> Counter[str]:
         return Counter(trial.label for run in runs for trial in run.trials if trial.label in self.states)
 

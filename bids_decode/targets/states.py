@@ -37,10 +37,6 @@ MOST_LAG_RUNS, MOST_LAG_FEATURES = 40, 500
 class States(Target):
     states: list[str]
 
-    @property
-    def outputs(self) -> list[str]:
-        return self.states
-
     def describe_truth(self, run: CheckedRun) -> Any:
         return run.events, self.chooses_lag or self.lag
 

@@ -12,7 +12,7 @@ import pandas as pd
 from bids_decode.evaluation import metrics, traits
 from bids_decode.evaluation.scoring import Tables, describe_outcomes, group_by
 from bids_decode.evaluation.splits import Split
-from bids_decode.evaluation.trials.scores import score_trials
+from bids_decode.evaluation.trials.scores import TrialScores, score_trials
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.samples import UNSCORED, Frames, Samples
 from bids_decode.targets.base import HeldOut, Target, UntrainableError
@@ -70,9 +70,8 @@ class Trait(Target):
     def for_split(self, split: Split) -> Self:
         people = self._people(split.train)
         rows = self.adjust(people, split).tolist()
-        return replace(
-            self, taught={label: tuple(row) if row[1:] else row[0] for label, row in zip(people, rows, strict=True)}
-        )
+        taught = {label: tuple(row) if row[1:] else row[0] for label, row in zip(people, rows, strict=True)}
+        return replace(self, taught=taught)
 
     def label(self, run: CheckedRun, values: Frames, *, unit: str, lag: float) -> Samples:
         labels = np.where(run.usable, 0, UNSCORED)
@@ -108,10 +107,7 @@ class Trait(Target):
             alone = traits.predict_from_covariates(self.encode(everyone), self._design(everyone), everyone, splits)
             controls["covariates"] = self.relate(people, alone[np.searchsorted(everyone, people)])
         scores |= self._test(people, predicted[known], held_out) | {"n_observed": len(people)}
-        return scores | {"trait_controls": controls} | self.name_controls(controls), {"traits": table.assign(**columns)}
-
-    def name_controls(self, controls: dict[str, float]) -> dict[str, float]:
-        return {}
+        return scores | {"trait_controls": controls}, {"traits": table.assign(**columns)}
 
     def _relate_nuisance(self, people: list[str], measures: pd.DataFrame) -> float:
         """What a line through one of the measures would reach, whichever way it slopes."""
@@ -197,8 +193,9 @@ class Measure(Trait):
         scores["mean_absolute_error"] = (truth - predicted[:, 0]).abs().mean()
         return scores, {"predicted": predicted[:, 0]} | ({"adjusted": truth.to_numpy()} if self.covariates else {})
 
-    def name_controls(self, controls: dict[str, float]) -> dict[str, float]:
-        return {f"{name}_r": value for name, value in controls.items()}
+    def score(self, held_out: HeldOut) -> tuple[dict[str, Any], Tables]:
+        scores, tables = super().score(held_out)
+        return scores | {f"{name}_r": value for name, value in scores["trait_controls"].items()}, tables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,12 +231,11 @@ class Groups(Trait):
 
     def tabulate(self, run: CheckedRun, outputs: np.ndarray, labels: np.ndarray) -> tuple[pd.DataFrame, float | None]:
         predicted = np.array(self.groups)[traits.score_each_group(outputs).argmax(axis=1)]
-        table = pd.DataFrame(
-            {"onset": run.onsets.round(6), "state": self.observed.get(run.participant), "predicted": predicted}
-        )
+        state = self.observed.get(run.participant)
+        table = pd.DataFrame({"onset": run.onsets.round(6), "state": state, "predicted": predicted})
         return table.join(pd.DataFrame(outputs, columns=[f"score_{group}" for group in self.outputs])), None
 
-    def _score(self, people: list[str], values: np.ndarray) -> Any:
+    def _score(self, people: list[str], values: np.ndarray) -> TrialScores:
         labels = pd.Index(self.groups).get_indexer([self.observed.get(label) for label in people])
         return score_trials([Samples(values, labels, labels >= 0, 0, "")], [traits.score_each_group(values)])
 
