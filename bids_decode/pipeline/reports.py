@@ -20,7 +20,7 @@ from bids_decode.settings import Settings
 from bids_decode.version import __version__
 
 logger = logging.getLogger(__name__)
-REVISION = 4
+REVISION = 5
 
 
 def choose_variant(root: Path, asked: str | None) -> str | None:

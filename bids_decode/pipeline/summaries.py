@@ -3,9 +3,11 @@
 A summary lists the results that apply to this call, so those of an earlier one never reach a report.
 """
 
+import gzip
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,8 @@ from bids_decode.inputs.flavours import describe_space
 from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.outputs import names
 from bids_decode.outputs.dataset import is_simulated
-from bids_decode.outputs.store import Record, Store, read_record
+from bids_decode.outputs.maps import name_space
+from bids_decode.outputs.store import Draft, Record, Store, read_record
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.outputs.workspace import Slot
 from bids_decode.pipeline.analyses.analysis import Analysis
@@ -29,9 +32,11 @@ from bids_decode.pipeline.preparation.networks import PersonalNetworks
 from bids_decode.pipeline.preparation.participants import Participant
 from bids_decode.pipeline.preparation.signals import Signals
 from bids_decode.settings import Settings, list_options
+from bids_decode.spaces.volume import VolumeSpace
 from bids_decode.version import __version__
 
 LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "nibabel", "nilearn", "pybids")
+N_MEAN_FRAMES = 20  # enough to show the anatomy, where all would take another pass over the run
 LARGEST_R = 1 - 1e-7  # keeps Fisher's z finite
 # What only reading the images could show.
 STORED_NOTES = {
@@ -82,6 +87,7 @@ def _summarise_participant(
         "lag": runs[0]["lag"],
         "runs": runs,
         "results": [store.relative(locate_scores(own).path) for own in alone],
+        "mean_images": _name_mean_image(call, person),
     }
     upstream = [(own.slot.fingerprint, own.run.rows, own.run.events, own.run.confounds) for own in person.signals]
     digests = [
@@ -92,6 +98,8 @@ def _summarise_participant(
     if not store.is_current(slot := store.slot(path, summary, upstream, digests)):
         with store.writing(*slot, store.sources(*person.runs, events=True)) as draft:
             draft.record |= summary
+            for file in summary["mean_images"].values():
+                _add_mean_image(draft, store.root / file, person.runs[0], call.study.space_name)
             for run, listed in zip(person.runs, runs, strict=True):
                 draft.sources = store.sources(run, events=True)
                 draft.add_table(store.root / listed["frames"], _tabulate_frames(run, listed["lag"]))
@@ -101,6 +109,22 @@ def _summarise_participant(
                         pd.DataFrame(map(asdict, run.rows))[["onset", "duration", "label"]],
                     )
     return slot.read()
+
+
+def _name_mean_image(call: Call, person: Participant) -> dict[str, str]:
+    """Volumes need one to be drawn on, except in MNI space, which has its template."""
+    if call.study.format != "volume" or call.study.space_name.startswith("MNI152"):
+        return {}
+    entities = names.add_variant(person.runs[0].run.entities | {"desc": "mean"}, call.settings.decoding.variant)
+    return {f"sub-{person.label}": names.place(entities, "boldref.nii.gz").as_posix()}
+
+
+def _add_mean_image(draft: Draft, path: Path, run: CheckedRun, space_name: str) -> None:
+    space = name_space(VolumeSpace.of_file(run.run.bold), space_name)
+    frames = compress(chain.from_iterable(space.stream(run.run.bold)), run.usable[run.timing.stored])
+    mean = np.mean([frame.copy() for frame in islice(frames, N_MEAN_FRAMES)], axis=0)
+    content = gzip.compress(space.to_image(mean).to_bytes(), 1, mtime=0)
+    draft.add(path, content, Description=f"The mean of the first {N_MEAN_FRAMES} usable frames of {run.name}.")
 
 
 def _describe_networks(networks: PersonalNetworks) -> dict[str, Any]:
@@ -171,6 +195,7 @@ def _summarise_group(call: Call, study: dict[str, Any], people: dict[str, Record
         "results": list(map(store.relative, results)),
         "comparable": list(map(store.relative, comparable)),
         "participants": list(people),
+        "mean_images": {owner: file for own in people.values() for owner, file in own["mean_images"].items()},
         "left_out": call.study.left_out,
         "networks_from_task": [label for label, own in people.items() if (own["networks"] or {}).get("from") == "task"],
         "options": _describe_options(call.settings),

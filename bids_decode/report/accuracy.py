@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from bids_decode.report import drawing
 from bids_decode.report.drawing import ACCENT, BRIGHT, FAINT, INK, MUTED, WIDTH, Chart, colour_states
-from bids_decode.report.results import Result
+from bids_decode.report.results import Result, list_pages
 from bids_decode.report.wording import capital, percent, shorten_all
 
 CONTROLS = {
@@ -39,6 +39,7 @@ def mark_chance(axes: Axes, chance: float) -> None:
 
 def compare_scores(
     rows: Sequence[tuple[str, Any, float | None, Any]],
+    pages: Sequence[str],
     chance: float,
     row_height: float,
     label: str = "Accuracy on held-out frames",
@@ -46,7 +47,7 @@ def compare_scores(
     """Each row has a label, each person's accuracy, the pooled one and its interval. The first row stands out."""
     figure, axes = drawing.make_rows([name for name, *_ in rows], row_height, right=0.8)
     for row, (_, values, pooled, interval) in enumerate(rows):
-        drawing.scatter_row(axes, row, values, MUTED if row else BRIGHT)
+        drawing.scatter_row(axes, row, values, MUTED if row else BRIGHT, pages if len(values) == len(pages) else ())
         mark_score(axes, row, pooled, interval)
     mark_chance(axes, chance)
     drawing.scale_accuracy(axes, "x", label)
@@ -61,12 +62,15 @@ def _list_scores(result: Result) -> tuple[str, Any, float | None, Any]:
 def draw_controls(result: Result) -> Chart:
     table, scores = result.table(f"{result.unit}s"), result.metrics["controls"]
     controls = [(label, table[name], scores[name], None) for name, label in CONTROLS.items() if name in scores]
-    figure = compare_scores([_list_scores(result), *controls], result.metrics["chance"], row_height=0.45)
+    figure = compare_scores(
+        [_list_scores(result), *controls], list_pages(table), result.metrics["chance"], row_height=0.45
+    )
     return Chart(figure, [*result.files(f"{result.unit}s"), result.path])
 
 
 def draw_decoders(results: Sequence[Result]) -> Chart:
-    figure = compare_scores(list(map(_list_scores, results)), results[0].metrics["chance"], row_height=0.4)
+    pages = list_pages(results[0].table(f"{results[0].unit}s"))
+    figure = compare_scores(list(map(_list_scores, results)), pages, results[0].metrics["chance"], row_height=0.4)
     return Chart(figure, [file for result in results for file in (*result.files(f"{result.unit}s"), result.path)])
 
 
@@ -88,9 +92,10 @@ def rank_people(result: Result, series: dict[str, tuple[str, str, str]]) -> Char
     names = table["participant_id"] if result.unit == "participant" else table["run"].str.partition("_")[2]
     labels = shorten_all(names.str.replace(f"task-{result.metrics['task']}_", "")) if len(table) <= MOST_NAMED else []
     figure, (axes,) = drawing.make_grid(height=2, top=0.15, bottom=max(drawing.measure(labels), 0.35) + 0.55)
-    places, size, handles = np.arange(len(table)) + (not labels), 5 if labels else 2.5, []
+    places, size, handles = np.arange(len(table)) + (not labels), 25 if labels else 7, []
     for depth, (column, (_, marker, colour)) in enumerate(series.items()):
-        handles += axes.plot(places, table[column], marker, color=colour, markersize=size, zorder=5 - depth)
+        handles.append(axes.scatter(places, table[column], size, colour, marker=marker, linewidths=1, zorder=5 - depth))
+    handles[0].set_urls(list_pages(table))
     if labels:
         drawing.name_columns(axes, labels)
         axes.set_xlim(-0.7, len(labels) - 0.3)
@@ -105,7 +110,7 @@ def draw_states(result: Result) -> Chart:
     table = result.table(f"{result.unit}s")
     figure, axes = drawing.make_rows(shorten_all(result.states), 0.3, right=0.8, top=0.1)
     for row, (state, colour) in enumerate(colour_states(result.states).items()):
-        drawing.scatter_row(axes, row, table[f"recall_{state}"], colour)
+        drawing.scatter_row(axes, row, table[f"recall_{state}"], colour, list_pages(table))
         mark_score(axes, row, result.metrics["recall"].get(state))
     drawing.scale_accuracy(axes, "x", "Share of the state's frames that were recognised")
     return Chart(figure, result.files("states", f"{result.unit}s"))

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import drawing
 from bids_decode.report.drawing import ACCENT, ALERT, FAINT, INK, MOST_VECTOR_POINTS, MUTED, Chart, colour_states
-from bids_decode.report.results import Result
+from bids_decode.report.results import Result, list_pages
 from bids_decode.report.timeline import paint_states
 from bids_decode.report.wording import number, p_value, shorten, shorten_all
 
@@ -40,7 +39,7 @@ def draw_errors(result: Result) -> Chart:
         states = read_tsv(result.root / sources[-1])["state"]
         along.set_xlim(along.get_xlim())  # the strip must not stretch it
         paint_states(along, states, colours, start=0, tr=metrics["trs"][0], span=(0, 0.07))
-        drawing.add_legend(figure, [Patch(color=colour) for colour in colours.values()], labels)
+        drawing.add_swatches(figure, colours.values(), labels)
     for axes in (near, along):
         axes.axhline(metrics["chance"], color=MUTED, linestyle=(0, (3, 3)), linewidth=0.9)
         drawing.scale_accuracy(axes, "y")
@@ -53,7 +52,8 @@ def draw_covariates(result: Result) -> Chart:
     many = len(people) > MOST_VECTOR_POINTS
     for index, (axes, test) in enumerate(zip(grid, tests.itertuples(), strict=True)):
         values = people[test.variable].astype(float)
-        axes.scatter(values, people["accuracy"], 5 if many else 16, ACCENT, alpha=0.6, linewidths=0, rasterized=many)
+        dots = axes.scatter(values, people["accuracy"], 5 if many else 16, ACCENT, alpha=0.6, linewidths=0)
+        dots.set(rasterized=many, urls=list_pages(people))
         axes.set_title(f"r = {number(test.spearman_r)}, {p_value(test.p)}, n = {test.n:,}", size=9)
         axes.set_xlabel(COVARIATES.get(test.variable) or shorten(test.variable))
         axes.set_ylabel("" if index % 3 else "Accuracy")
@@ -99,7 +99,7 @@ def draw_search(result: Result) -> Chart:
 
 
 def draw_quality(root: Path, file: str) -> Chart:
-    """From a table with a row for each network, of one person or of everyone."""
+    """From a table with a row for each network of each person."""
     table = read_tsv(root / file)
     figure, (match, fit) = drawing.make_grid(2, n_columns=2, height=2.2, bottom=0.85)
     numbers, flagged = table["network"].factorize()[0] + 1, (table["flag"] != "ok").to_numpy()

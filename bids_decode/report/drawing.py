@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import cycle
 from typing import Any
 
@@ -15,10 +16,14 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.markers import TICKDOWN
+from matplotlib.patches import Patch
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.transforms import offset_copy
 
 from bids_decode.events import REST
+from bids_decode.report.wording import tick
 
 INK, MUTED, FAINT, ACCENT, ALERT = "#1f2933", "#66707a", "#b8bcc2", "#1d4e6e", "#b4451a"
 BRIGHT = "#2b7bab"
@@ -29,22 +34,27 @@ PALETTE = (
     *("#776633", "#882244", "#9988ff", "#88cc99", "#442255", "#994477", "#77aa44", "#773388", "#992200"),
     *("#00ddee", "#cccc55", "#660022", "#cc6666", "#004433", "#5544aa", "#7788dd"),
 )
-# Networks take lighter colours, from Paul Tol's schemes, so that they do not pass for states.
+# Networks take other colours, the first ten from Paul Tol's schemes, so that they do not pass for states.
 NETWORK_PALETTE = (
     *("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb"),
     *("#aa4499", "#99ddff", "#aaaa00", "#882255", "#117733"),
+    *("#332288", "#cc3311", "#bbeeaa", "#997700", "#ccbbee"),
+    *("#225555", "#ee3377", "#ffccaa", "#0066cc", "#663333"),
 )
 WIDTH = 9.0  # inches
 FONT_SIZE = 9
 LINE = 0.2  # inches for a row of text
 DPI = {"svg": 130, "png": 300}
 MOST_VECTOR_POINTS = 300
+RULER: dict[str, Any] = {"linewidth": 0.6, "markersize": 3.5, "markeredgewidth": 0.6}
+Box = tuple[float, float, float, float]  # left, right, bottom and top
 STYLE: dict[Any, Any] = {
     "font.size": FONT_SIZE,
     "text.parse_math": False,  # labels may hold dollar signs
     "text.color": INK,
     "svg.fonttype": "none",
     "svg.hashsalt": "bids_decode",
+    "image.composite_image": False,  # spares resampling a figure's images into one
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": MUTED,
@@ -78,6 +88,11 @@ def colour_states(states: Sequence[str]) -> dict[str, str]:
     return {state: FAINT if state == REST else next(palette) for state in states}
 
 
+def colour_networks(names: Sequence[str]) -> dict[str, str]:
+    """By place among all of a basis' features, so that one keeps its colour in every figure and table."""
+    return dict(zip(names, cycle(NETWORK_PALETTE), strict=False))
+
+
 @contextmanager
 def styled() -> Iterator[None]:
     """Our style in place of the user's, which comes back afterwards."""
@@ -96,12 +111,28 @@ def encode(figure: Figure, format: str) -> bytes:
 
 def measure(labels: Iterable[str]) -> float:
     """The width of the widest, in inches."""
-    font, widest = FontProperties(size=FONT_SIZE), 0.0
-    for label in labels:
-        # The measuring font lacks most Asian scripts, whose characters are a full square.
-        squares = sum(ord(character) >= 0x2E80 for character in label)
-        widest = max(widest, text_to_path.get_text_width_height_descent(label, font, False)[0], squares * FONT_SIZE)
-    return widest / 72
+    return max(map(_measure_points, labels), default=0) / 72
+
+
+@lru_cache(maxsize=1000)
+def _measure_points(label: str) -> float:
+    # The measuring font lacks most Asian scripts, whose characters are a full square.
+    squares = sum(ord(character) >= 0x2E80 for character in label)
+    width = text_to_path.get_text_width_height_descent(label, FontProperties(size=FONT_SIZE), False)[0]
+    return max(width, squares * FONT_SIZE)
+
+
+def make_sheet(height: float) -> tuple[Figure, Axes]:
+    """One blank panel, in inches from the top left. A panel for each picture would take five times as long."""
+    figure = Figure((WIDTH, height))
+    sheet = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(height, 0))
+    sheet.set_axis_off()
+    return figure, sheet
+
+
+def add_picture(axes: Axes, pixels: np.ndarray, box: Box) -> None:
+    """(height, width, 3) colours from 0 to 1, the top row first. An SVG holds the pixels as they are."""
+    axes.imshow(np.rint(255 * pixels).astype(np.uint8), extent=box, aspect="auto", interpolation="none")
 
 
 def add_axes(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
@@ -138,20 +169,54 @@ def make_rows(labels: Sequence[str], row_height: float, **margins: Any) -> tuple
     return figure, axes
 
 
-def scatter_row(axes: Axes, row: int, values: np.ndarray, colour: str) -> None:
-    """Dots spread about a row, in a fixed pattern."""
+def scatter_row(axes: Axes, row: int, values: np.ndarray, colour: str, pages: Sequence[str] = ()) -> None:
+    """Dots spread about a row, in a fixed pattern. Each leads to its one of the `pages`."""
     offsets = (np.arange(len(values)) * 0.618 + 0.5) % 1 - 0.5
     many = len(values) > MOST_VECTOR_POINTS
     size, alpha = (5, 0.3) if many else (14, 0.55)
-    axes.scatter(values, row + 0.55 * offsets, size, color=colour, alpha=alpha, linewidths=0, rasterized=many)
+    dots = axes.scatter(values, row + 0.55 * offsets, size, color=colour, alpha=alpha, linewidths=0, rasterized=many)
+    dots.set_urls(pages)
+
+
+def take_links(figure: Figure) -> list[tuple[str, float, float]]:
+    """Each dot's page and its place, in shares of the figure from the left and the top.
+
+    Links do not work within an image, so they leave the figure, and the page lays them over it.
+    """
+    links = []
+    for axes in figure.axes:
+        for dots in [own for own in axes.collections if any(own.get_urls())]:
+            axes.autoscale_view()
+            places = (axes.transData - figure.transFigure).transform(np.ma.filled(dots.get_offsets(), np.nan))
+            links += [(page, x, 1 - y) for page, (x, y) in zip(dots.get_urls(), places, strict=True) if x + y > 0]
+            dots.set_urls(None)
+    return links
 
 
 def name_rows(axes: Axes, labels: Sequence[str]) -> None:
-    """Rows 0, 1, ... from the top."""
-    axes.set_yticks(range(len(labels)), labels)
+    """Rows 0, 1, ... from the top. Plain texts take a quarter of the time of ticks."""
     axes.set_ylim(len(labels) - 0.5, -0.5)
-    axes.tick_params(axis="y", length=0)
+    axes.set_yticks([])
+    axes.yaxis.labelpad = 72 * measure(labels) + FONT_SIZE
     axes.spines["left"].set_visible(False)
+    beside = offset_copy(axes.get_yaxis_transform(), axes.get_figure(), -5, units="points")
+    for row, label in enumerate(labels):
+        axes.text(0, row, label, transform=beside, ha="right", va="center_baseline")
+
+
+def add_ruler(axes: Axes, label: str, *, n_steps: int = 8) -> None:
+    """Turn the panel's frame off and number its x axis, in a fraction of the time that an axis takes."""
+    (low, high), under = axes.get_xlim(), axes.get_xaxis_transform()
+    values = MaxNLocator(n_steps, steps=[1, 2, 5, 10]).tick_values(low, high)
+    values = values[np.isclose(values, values.clip(low, high), atol=0)]
+    axes.set_axis_off()
+    style: dict[str, Any] = {"color": MUTED, "transform": under, "clip_on": False, "scalex": False, "scaley": False}
+    marked = list(range(1, len(values) + 1))
+    axes.plot([low, *values, high], np.zeros(len(values) + 2), marker=TICKDOWN, markevery=marked, **RULER, **style)
+    lines = [offset_copy(under, axes.get_figure(), y=-points, units="points") for points in (14, 28)]
+    for value in values:
+        axes.text(value, 0, tick(value), transform=lines[0], ha="center")
+    axes.text((low + high) / 2, 0, label, transform=lines[1], ha="center")
 
 
 def name_columns(axes: Axes, labels: Sequence[str]) -> None:
@@ -192,9 +257,12 @@ def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str])
         text.set_text(label)
 
 
-def add_colour_bar(figure: Figure, colours: ScalarMappable, label: str, *, extend: str = "neither") -> None:
+def add_swatches(figure: Figure, colours: Iterable[str], labels: Sequence[str]) -> None:
+    add_legend(figure, [Patch(color=colour) for colour in colours], labels)
+
+
+def add_colour_bar(figure: Figure, colours: ScalarMappable, label: str) -> None:
     """In the bottom 0.65 inches of the figure."""
     axes = add_axes(figure, WIDTH / 2 - 1.5, figure.get_figheight() - 0.55, 3, 0.09)
-    bar = figure.colorbar(colours, axes, orientation="horizontal", label=label, extend=extend)
-    bar.outline.set_visible(False)
-    axes.locator_params(nbins=5)
+    add_picture(axes, colours.cmap(np.linspace(0, 1, 256))[None, :, :3], (*colours.get_clim(), 0, 1))
+    add_ruler(axes, label, n_steps=5)

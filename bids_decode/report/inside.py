@@ -3,12 +3,12 @@
 from itertools import cycle
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from bids_decode.report import drawing
 from bids_decode.report.drawing import BRIGHT, INK, LINE, MUTED, WIDTH, Chart, colour_states
-from bids_decode.report.results import Result
+from bids_decode.report.results import Result, list_pages
 from bids_decode.report.timeline import paint_states
 from bids_decode.report.wording import number, shorten_all
 
@@ -21,8 +21,25 @@ def name_map(name: str) -> str:
     return "Attribution" if name == "attribution" else f"Attention, stage {name.removeprefix('attention')}"
 
 
-def draw_importance(result: Result) -> Chart:
-    table, people = result.table("importance").sort_values("rank")[:MOST_RANKED], result.table("sensitivity")
+def find_top_by_state(result: Result) -> dict[str, tuple[str, float]]:
+    """Each state's most important feature and the share of its frames lost without it, if any are."""
+    table = result.table("importance").set_index("feature")
+    drops = {state: table[f"drop_{state}"].astype(float) for state in result.states}
+    return {state: (own.idxmax(), own.max()) for state, own in drops.items() if own.max() > 0}
+
+
+def list_important(result: Result) -> pd.DataFrame:
+    """The features whose removal costs accuracy, the costliest first."""
+    return result.table("importance").query("drop > 0").sort_values("drop", ascending=False, kind="stable")
+
+
+def draw_importance(result: Result) -> Chart | None:
+    table, people = list_important(result), result.table("sensitivity")
+    of_states = [feature for feature, _ in find_top_by_state(result).values()]
+    table = table[(np.arange(len(table)) < MOST_RANKED) | table["feature"].isin(of_states)]
+    if table.empty:
+        return None
+    pages = list_pages(people.iloc[:, 0].str.partition("_")[0].to_frame("participant_id"))
     rows, columns = shorten_all(table["feature"], 34), shorten_all(result.states, 22)
     left, height = drawing.measure(rows) + 0.25, 0.24 * max(len(rows), 3)
     cells = min(0.42 * len(columns), WIDTH - left - 2.6)
@@ -31,7 +48,7 @@ def draw_importance(result: Result) -> Chart:
     overall.axvline(0, color=MUTED, linewidth=0.6)
     # A column's place is certain where its name is not: a parcel may be called "unit".
     for row, (place, drop) in enumerate(table["drop"].items()):
-        drawing.scatter_row(overall, row, 100 * people.iloc[:, place + 1], BRIGHT)
+        drawing.scatter_row(overall, row, 100 * people.iloc[:, place + 1], BRIGHT, pages)
         overall.plot([100 * drop] * 2, [row - 0.36, row + 0.36], color=INK, linewidth=1.8)
     drawing.name_rows(overall, rows)
     overall.set(title="All states", xlabel="Accuracy lost (points)")
@@ -79,7 +96,7 @@ def draw_cells(result: Result) -> Chart:
     # Cells that are active together lie together.
     means = [values[:, own].mean(axis=1) for state in colours if (own := (traces["state"] == state).to_numpy()).any()]
     order, limit = np.argsort(np.argmax(means, axis=0), kind="stable"), np.abs(values).max() or 1
-    image = every.imshow(values[order], "RdBu_r", aspect="auto", interpolation="nearest", extent=(0, end, 0, 1))
+    image = every.imshow(values[order], "RdBu_r", aspect="auto", interpolation="none", extent=(0, end, 0, 1))
     image.set_clim(-limit, limit)
     every.set(ylabel=f"All {len(values):,} cells", yticks=[])
     for row, cell in enumerate(best.itertuples()):
@@ -91,7 +108,8 @@ def draw_cells(result: Result) -> Chart:
         text = f"{cell.cell}, r = {number(cell.r)}"
         chosen.text(1.01, row, text, transform=chosen.get_yaxis_transform(), va="center", color=MUTED)
     drawing.name_rows(chosen, labels)
-    chosen.set(xlabel="Seconds from the first frame", xlim=(0, end))
+    chosen.set_xlim(0, end)
+    drawing.add_ruler(chosen, "Seconds from the first frame")
     for axes in (strip, every):
         axes.set(xlim=(0, end), xticks=[])
         axes.spines[:].set_visible(False)
@@ -114,7 +132,7 @@ def draw_agreement(result: Result) -> Chart | None:
         axes.scatter(own["r"], row + np.linspace(-0.25, 0.25, len(own) + 2)[1:-1], 28, colours, linewidths=0)
     axes.axvline(0, color=MUTED, linewidth=0.6)
     axes.set(xlim=(-1.02, 1.02), xlabel="Mean correlation between the maps of two folds")
-    drawing.add_legend(figure, [Patch(color=colour) for colour in colours], labels)
+    drawing.add_swatches(figure, colours, labels)
     return Chart(figure, result.files("agreement"))
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from bids_decode.outputs.basis import Basis
 from bids_decode.report import brains
 from bids_decode.report.brains import Brain, Maps
-from bids_decode.report.drawing import Chart
+from bids_decode.report.drawing import NETWORK_PALETTE, Chart, colour_networks
 from bids_decode.report.inside import name_map
 from bids_decode.report.results import Result, read_json
-from bids_decode.report.volumes import MarkerBrain, VolumeBrain
+from bids_decode.report.volumes import MarkerBrain, VolumeBrain, load_mean_image
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.volume import VolumeSpace
 
@@ -34,14 +34,17 @@ def read_maps(result: Result, basis: Basis) -> dict[str, Maps]:
             values = basis.space.read([result.root / file for file in about["files"]])
             scaled, own_scales = factor * np.nan_to_num(values), name == "importancemap"
             found[name] = Maps(title, unit, about["labels"], scaled, about["files"], own_scales)
-    for about in reversed(_list_volumes(result, "group")):
-        found[about["map"]] = _read_volume(result, about, basis.space)
-    return found
+    volumes = {about["map"]: _read_volume(result, about, basis.space) for about in _list_volumes(result, "group")}
+    return volumes | found
 
 
 def _list_volumes(result: Result, owner: str) -> list[dict[str, Any]]:
-    """Attention as the size of its contrast, where there are states. Attribution is a contrast as it stands."""
+    """Attention as the size of its contrast, where there are states. Attribution is a contrast as it stands.
+
+    Attribution comes first: attention follows whatever is active, even in an untrained network.
+    """
     own = [about for about in result.explanation.get("volumes", []) if about["owner"] == owner]
+    own.sort(key=lambda about: about["map"] != "attribution")
     stat = "selectivity" if len(result.states) > 1 else "mean"
     return [about for about in own if about["stat"] == ("mean" if about["map"] == "attribution" else stat)]
 
@@ -62,11 +65,14 @@ def draw_result(result: Result, basis: Basis, brain: Brain, found: dict[str, Map
     for name, maps in found.items():
         on = brains.see_through(brain) if name == "topfeatures" else brain
         charts[name] = brains.draw_maps(on, maps)
+    names = result.explanation.get("top_features")
     if top := found.get("topfeatures"):
-        charts["topcombined"] = Chart(brains.draw_territories(brain, {"": top.values}, names=top.labels), top.files)
-    elif isinstance(brain, MarkerBrain) and (names := result.explanation.get("top_features")):
+        colours = colour_networks(basis.names) if basis.kind == "networks" else colour_networks(names)
+        figure = brains.draw_territories(brain, {"": top.values}, {name: colours[name] for name in names}, has_key=True)
+        charts["topcombined"] = Chart(figure, top.files)
+    elif isinstance(brain, MarkerBrain) and names:
         chosen = np.array(names)[:, None] == np.array(basis.names)
-        figure = brains.draw_territories(brain, {"": chosen}, names=names)
+        figure = brains.draw_territories(brain, {"": chosen}, colour_networks(names), has_key=True)
         charts["topcombined"] = Chart(figure, result.files("importance"))
     return charts
 
@@ -84,7 +90,8 @@ def draw_own_brains(result: Result) -> dict[str, dict[str, Chart]]:
         paths = [result.root / about["file"] for about in listed]
         whole = VolumeSpace.of_file(paths)
         inside = np.any([whole.read([path]).any(axis=0) for path in paths], axis=0)
-        brain = VolumeBrain(whole.restrict(inside) if inside.any() else whole, is_mni=False)
+        anatomy = load_mean_image(result.mean_images[owner]) if owner in result.mean_images else None
+        brain = VolumeBrain(whole.restrict(inside) if inside.any() else whole, is_mni=False, mean_image=anatomy)
         found = {about["map"]: _read_volume(result, about, brain.space) for about in listed}
         charts[owner] = {name: brains.draw_maps(brain, maps) for name, maps in found.items()}
     return charts
@@ -100,15 +107,18 @@ def read_template(root: Path, basis: Basis) -> Maps:
     return Maps("Group networks", WEIGHT, names, basis.maps().toarray(), [file])
 
 
-def draw_template(brain: Brain, template: Maps) -> dict[str, Chart]:
+def draw_template(basis: Basis, brain: Brain, template: Maps) -> dict[str, Chart]:
+    """A key is of use only while no two networks share a colour."""
     chosen = np.unique(np.linspace(0, len(template.labels) - 1, N_EXAMPLES).round().astype(int))
-    examples = Maps("", WEIGHT, [template.labels[index] for index in chosen], template.values[chosen], template.files)
+    examples = Maps("", WEIGHT, [basis.names[index] for index in chosen], template.values[chosen], template.files)
+    has_key = len(basis.names) <= len(NETWORK_PALETTE)
+    figure = brains.draw_territories(brain, {"": template.values}, colour_networks(basis.names), has_key=has_key)
     return {
-        "networks": Chart(brains.draw_territories(brain, {"": template.values}), template.files),
+        "networks": Chart(figure, template.files),
         "examples": brains.draw_maps(brains.see_through(brain), examples),
     }
 
 
 def draw_personal(root: Path, basis: Basis, brain: Brain, files: Sequence[str]) -> Chart:
     sets = {"Group": basis.maps().toarray(), "This participant": basis.space.read([root / file for file in files])}
-    return Chart(brains.draw_territories(brain, sets), files)
+    return Chart(brains.draw_territories(brain, sets, colour_networks(basis.names), has_key=False), files)

@@ -17,7 +17,7 @@ MOST_NAMED = 35  # along a side of the matrix
 
 def list_networks(root: Path, basis: Basis, quality: str | None) -> list[dict[str, Any]]:
     """A row for each network of the template, with only the columns that are known."""
-    table = pd.DataFrame({"network": basis.names})
+    table = pd.DataFrame({"network": basis.names, "colour": drawing.colour_networks(basis.names).values()})
     for column, key in {"place": "places", "repeatability": "repeatability"}.items():
         if basis.about.get(key):
             table[column] = basis.about[key]
@@ -25,6 +25,12 @@ def list_networks(root: Path, basis: Basis, quality: str | None) -> list[dict[st
     if "size" in people:
         table["size"] = table["network"].map(people.groupby("network")["size"].median())
     return table.to_dict("records")
+
+
+def list_personal(root: Path, basis: Basis, quality: str) -> list[dict[str, Any]]:
+    """The template's rows, each with the quality of one person's network."""
+    own = read_tsv(root / quality).set_index("network").to_dict("index")
+    return [row | own[row["network"]] for row in list_networks(root, basis, None)]
 
 
 def draw_sizes(root: Path, quality: str) -> Chart:

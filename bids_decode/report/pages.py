@@ -39,6 +39,7 @@ TEMPLATES.filters |= {function.__name__: function for function in FILTERS}
 TEMPLATES.tests["known"] = wording.is_known
 TEMPLATES.globals["most_named_states"] = accuracy.MOST_NAMED_STATES
 TEMPLATES.globals["min_repeatability"] = MIN_REPEATABILITY
+TEMPLATES.globals["n_network_colours"] = len(drawing.NETWORK_PALETTE)
 TEMPLATES.globals["alpha"] = cautions.SIGNIFICANCE
 
 
@@ -54,12 +55,12 @@ def render_page(root: Path, summary: Path, *, figures: str | None) -> Page:
     """The page of the group's or a participant's `summary`, a path within the output folder `root`."""
     record, files = read_json(root / summary), {}
 
-    def embed(chart: Chart, name: str) -> str:
+    def embed(chart: Chart, name: str) -> dict[str, Any]:
         """As an image of its own, a figure shares no ids with the others and can run no script."""
-        svg = drawing.encode(chart.figure, "svg")
+        links, svg = drawing.take_links(chart.figure), drawing.encode(chart.figure, "svg")
         if figures:
             files[f"{name}.{figures}"] = svg if figures == "svg" else drawing.encode(chart.figure, figures)
-        return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+        return {"src": "data:image/svg+xml;base64," + base64.b64encode(svg).decode(), "links": links}
 
     kind, describe = ("participant", _describe_participant) if "participant" in record else ("group", _describe_group)
     template = TEMPLATES.get_template(f"{kind}.html")
@@ -72,16 +73,16 @@ def render_page(root: Path, summary: Path, *, figures: str | None) -> Page:
 
 def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
     basis, tables, options = load_basis(root / summary["basis"]), summary["tables"], summary["options"]
-    brain = find_brain(basis.path, basis.hash)
-    results = _read_results(root, summary["results"])
-    parts, layers = describe_results(results, _read_results(root, summary["comparable"]), is_brief=False)
+    brain = find_brain(basis, _list_mean_images(root, summary))
+    results = _read_results(root, summary)
+    parts, layers = describe_results(results, _read_results(root, summary, "comparable"), is_brief=False)
     # People who are decoded alone have their own masks and networks, so the summary's basis is not everyone's.
     is_personal = options.get("within_participant") and basis.kind in ("networks", "voxels") and not options["template"]
     has_template = basis.kind == "networks" and not is_personal
     charts = dict[str, Chart]()
     if brain and has_template:
         template = maps.read_template(root, basis)
-        charts |= maps.draw_template(brain, template)
+        charts |= maps.draw_template(basis, brain, template)
         layers.append(Layer(template.title, template, brain))
     if "quality" in tables and has_template:
         charts["quality"] = checks.draw_quality(root, tables["quality"])
@@ -105,8 +106,13 @@ def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _read_results(root: Path, paths: Sequence[str]) -> list[Result]:
-    return [Result(root, path, read_json(root / path)) for path in paths]
+def _list_mean_images(root: Path, summary: dict[str, Any]) -> dict[str, Path]:
+    return {owner: root / file for owner, file in summary.get("mean_images", {}).items()}
+
+
+def _read_results(root: Path, summary: dict[str, Any], key: str = "results") -> list[Result]:
+    images = _list_mean_images(root, summary)
+    return [Result(root, path, read_json(root / path), images) for path in summary.get(key, ())]
 
 
 def _list_people(runs: Any, results: Sequence[Result]) -> list[dict[str, Any]]:
@@ -126,7 +132,7 @@ def _list_scores(result: Result) -> dict[str, str]:
 
 
 def _describe_participant(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
-    runs, charts, brain = [], {}, None
+    runs, charts, brain, listed = [], {}, None, []
     for run in summary["runs"]:
         about, trials = (_read_sidecar(root, run.get(key)) for key in ("predictions", "trial_predictions"))
         conditions = trials.get("States") or []
@@ -143,15 +149,16 @@ def _describe_participant(root: Path, summary: dict[str, Any]) -> dict[str, Any]
         runs.append(run | extra)
     if personal := summary["networks"]:
         basis = load_basis(root / summary["basis"])
-        charts["quality"] = checks.draw_quality(root, personal["quality"])
-        if brain := find_brain(basis.path, basis.hash):
+        listed = networks.list_personal(root, basis, personal["quality"])
+        if brain := find_brain(basis, _list_mean_images(root, summary)):
             charts["networks"] = maps.draw_personal(root, basis, brain, personal["maps"])
-    parts, layers = describe_results(_read_results(root, summary.get("results", ())), [], is_brief=True)
+    parts, layers = describe_results(_read_results(root, summary), [], is_brief=True)
     return {
         "runs": runs,
         "charts": charts,
         "brain": name_brain(brain),
         "options": {},
+        "personal": listed,
         "parts": parts,
         "viewer": describe_viewer(layers),
         "is_rest": all(_is_undecoded_rest(run) for run in runs),

@@ -42,7 +42,7 @@ def describe_results(
     for result in results:
         part = _describe_scores(result, results, comparable, is_brief=is_brief)
         basis = load_basis(result.root / result.metrics["basis"])
-        brain = find_brain(basis.path, basis.hash)
+        brain = find_brain(basis, result.mean_images)
         where, layers = describe_where(result, basis, brain)
         if brain and result.kind in ("frames", "trait"):
             found = maps.read_maps(result, basis)
@@ -106,6 +106,8 @@ def _describe_frames(result: Result, others: Sequence[Result], trials: Result | 
         "charts": charts,
         "states": result.table("states").to_dict("records") if result.has("states") else [],
         "dynamics": _summarise_dynamics(result) if result.has("dynamics") else [],
+        "important": list(inside.list_important(result)["feature"]) if result.has("importance") else [],
+        "top_by_state": inside.find_top_by_state(result) if result.has("importance") else {},
         "covariates": list(result.table("covariates")) if result.has("covariates") else [],
         "owners": maps.list_owners(result),
         "own_charts": maps.draw_own_brains(result),

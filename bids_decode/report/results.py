@@ -1,9 +1,10 @@
 """Finished outputs, as the reports read them."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import pandas as pd
 
@@ -21,13 +22,23 @@ def read_json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes())
 
 
+def list_pages(table: pd.DataFrame) -> list[str]:
+    """Where each row of a table of participants or runs is shown."""
+    pages = table["participant_id"].map(quote) + ".html"
+    return list(pages + "#" + table["run"].map(quote) + "_timeline" if "run" in table else pages)
+
+
 @dataclass(frozen=True)
 class Result:
-    """One decoder on one task. `path` is that of its `metrics`, within the output folder `root`."""
+    """One decoder on one task. `path` is that of its `metrics`, within the output folder `root`.
+
+    mean_images : by participant, what maps are drawn on outside MNI space
+    """
 
     root: Path
     path: str
     metrics: dict[str, Any]
+    mean_images: dict[str, Path] = field(default_factory=dict)
 
     @property
     def stem(self) -> str:

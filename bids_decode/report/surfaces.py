@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 from bids_decode.outputs.basis import Basis
+from bids_decode.report.drawing import Box, add_picture
 from bids_decode.spaces import library
 from bids_decode.spaces.surface import SurfaceSpace
 
@@ -88,9 +89,8 @@ class SurfaceBrain:
         height, width = self.picture[0].shape
         return width / height
 
-    def draw(self, axes: Axes, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
+    def draw(self, sheet: Axes, box: Box, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
         (locations, light), values = self.picture, np.append(values, 0)
         palette = np.where(values[:, None] == 0, 0.9, colours.to_rgba(values)[:, :3])
         pixels = np.where(light[..., None] > 0, palette[locations] * light[..., None], 1)
-        axes.imshow((255 * pixels).astype(np.uint8))
-        axes.set_axis_off()
+        add_picture(sheet, pixels, box)

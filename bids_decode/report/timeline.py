@@ -21,6 +21,7 @@ from bids_decode.report.drawing import ALERT, BRIGHT, FAINT, INK, MUTED, WIDTH, 
 from bids_decode.report.wording import shorten_all
 
 ROW = 0.21  # inches
+MOTION_ROWS = 3
 MOST_NAMED_EVENTS = 60
 TRIAL_ROWS = ("True condition", "Predicted condition", "Wrong trials")
 NUMBER_ROWS = ("Observed", "Predicted")
@@ -34,8 +35,14 @@ def paint_states(
     stretches = [(colour or "none", len(list(frames))) for colour, frames in groupby(map(colours.get, states))]
     fills, lengths = zip(*stretches, strict=True)
     durations = tr * np.array(lengths)
-    boxes = np.column_stack([start + durations.cumsum() - durations, durations])
-    axes.broken_barh(boxes.tolist(), (span[0], span[1] - span[0]), facecolors=fills, edgecolors="none")
+    _add_boxes(axes, start + durations.cumsum() - durations, durations, span, facecolors=fills, edgecolors="none")
+
+
+def _add_boxes(axes: Axes, starts: Any, widths: Any, span: tuple[Any, Any], **style: Any) -> None:
+    """They leave the panel's limits as they are."""
+    left, right, low, high = np.broadcast_arrays(*(np.asarray(own, float) for own in (starts, starts + widths, *span)))
+    corners = np.transpose([[left, low], [left, high], [right, high], [right, low]], (2, 0, 1))
+    axes.add_collection(PolyCollection(corners, **style), autolim=False)
 
 
 def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
@@ -56,11 +63,15 @@ def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
     traced = decoded if len(decoded) <= MOST_NAMED_STATES else []  # more would take many megabytes a run
     labels = rows + ([""] + [f"P({label})" for label in shorten_all(traced, 24)] if traced else []) or [""]
     motion = frames["framewise_displacement"].astype(float)
-    left, height, below = max(drawing.measure(labels) + 0.25, 1.1), ROW * len(labels), 0.7 * motion.notna().any()
-    figure = Figure((WIDTH, height + below + 0.6))
+    labels += ["", "", "Head motion", ""] * bool(motion.notna().any())
+    left, height = max(drawing.measure(labels) + 0.25, 1.1), ROW * len(labels)
+    figure = Figure((WIDTH, height + 0.6))
     axes = drawing.add_axes(figure, left, 0.08, WIDTH - left - 0.25, height)
     start, tr = frames["onset"].iloc[0], run["tr"]
     limits = start, start + tr * len(frames)
+    axes.set_xlim(limits)
+    drawing.name_rows(axes, labels)
+    drawing.add_ruler(axes, "Seconds")
     for name, (values, palette) in strips.items():
         row = rows.index(name)
         paint_states(axes, values, palette, start=start, tr=tr, span=(row - 0.42, row + 0.42))
@@ -71,17 +82,18 @@ def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
         draw(axes, trials, first_row=rows.index(trial_rows[0]), limits=limits)
     if traced:
         _draw_probabilities(axes, predictions, {state: colours[state] for state in traced}, len(rows) + 1, limits)
-    drawing.name_rows(axes, labels)
-    if below:
-        axes.set(xlim=limits, xticks=[])
-        axes.spines["bottom"].set_visible(False)
-        axes = drawing.add_axes(figure, left, height + 0.23, WIDTH - left - 0.25, below - 0.15)
-        axes.plot(frames["onset"] + tr / 2, motion, color=MUTED, linewidth=0.8)
-        axes.set(ylabel="Motion\n(mm)", ylim=(0, None))
-        axes.locator_params(axis="y", nbins=2)
-    axes.set(xlim=limits, xlabel="Seconds")
+    if motion.notna().any():
+        _draw_motion(axes, frames["onset"] + tr / 2, motion, floor=len(labels) - 0.5)
     sources = (run.get(name) for name in ("trial_predictions", "predictions", "frames", "trials"))
     return Chart(figure, list(filter(None, sources)))
+
+
+def _draw_motion(axes: Axes, seconds: pd.Series, motion: pd.Series, *, floor: float) -> None:
+    """Framewise displacement, from zero at the `floor` to its largest value, which is written over the line."""
+    top = floor - MOTION_ROWS
+    axes.plot(seconds, floor - MOTION_ROWS * motion / (motion.max() or 1), color=MUTED, linewidth=0.8)
+    axes.plot(axes.get_xlim(), [top, top], color=FAINT, linewidth=0.4, linestyle=":")
+    axes.text(axes.get_xlim()[1], top - 0.1, f"{motion.max():.2f} mm", size=7, color=MUTED, ha="right")
 
 
 def _draw_trials(
@@ -89,11 +101,10 @@ def _draw_trials(
 ) -> None:
     """A trial that is not scored has a prediction, but no true condition."""
     widths = trials["duration"].clip(lower=NARROWEST_TRIAL * (limits[1] - limits[0]))
-    boxes = list(zip(trials["onset"], widths, strict=True))
     is_wrong = trials["state"].notna() & (trials["state"] != trials["predicted"])
     fills = [[colours.get(state, "none") for state in trials[column]] for column in ("state", "predicted")]
     for row, own in enumerate([*fills, np.where(is_wrong, INK, "none").tolist()], first_row):
-        axes.broken_barh(boxes, (row - 0.42, 0.84), facecolors=own, edgecolors="none")
+        _add_boxes(axes, trials["onset"], widths, (row - 0.42, row + 0.42), facecolors=own, edgecolors="none")
 
 
 def _draw_numbers(axes: Axes, trials: pd.DataFrame, first_row: int, limits: tuple[float, float]) -> None:
@@ -103,7 +114,7 @@ def _draw_numbers(axes: Axes, trials: pd.DataFrame, first_row: int, limits: tupl
         values = trials[column].astype(float)
         centred = (values - values.groupby(trials["state"]).transform("mean")).fillna(0)
         heights = -0.48 * centred / (centred.abs().max() or 1)  # rows run downwards
-        axes.bar(trials["onset"], heights, widths, bottom=row, align="edge", color=colour, linewidth=0)
+        _add_boxes(axes, trials["onset"], widths, (row, row + heights), facecolors=colour, edgecolors="none")
         axes.axhline(row, color=FAINT, linewidth=0.4)
 
 
@@ -115,8 +126,7 @@ def _draw_events(
     ends = starts + events["duration"].fillna(0)
     fills = [colours.get(qualify(label, task, colours), "white") for label in labels]
     edges = [MUTED if fill == "white" else fill for fill in fills]
-    boxes = list(zip(starts, ends - starts, strict=True))
-    axes.broken_barh(boxes, (-0.42, 0.84), facecolors=fills, edgecolors=edges, linewidths=0.4)
+    _add_boxes(axes, starts, ends - starts, (-0.42, 0.42), facecolors=fills, edgecolors=edges, linewidths=0.4)
     inches = axes.get_position().width * WIDTH / (limits[1] - limits[0])
     if len(events) > MOST_NAMED_EVENTS:
         return

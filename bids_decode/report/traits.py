@@ -8,7 +8,7 @@ import pandas as pd
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report import accuracy, drawing
 from bids_decode.report.drawing import ACCENT, FAINT, MOST_VECTOR_POINTS, MUTED, Chart, colour_states
-from bids_decode.report.results import Result
+from bids_decode.report.results import Result, list_pages
 from bids_decode.report.wording import number, p_value, shorten, shorten_all
 
 MOST_RUNS_DRAWN = 200
@@ -19,7 +19,7 @@ def draw_trait(result: Result) -> Chart:
     has_motion = metrics["motion_r"] is not None
     figure, grid = drawing.make_grid(1 + has_motion, n_columns=2, height=3, left=0.9, gap=(1, 0))
     observed = table["adjusted" if "adjusted" in table else "observed"]
-    style: dict[str, Any] = {"s": 18, "alpha": 0.7, "linewidths": 0}
+    style: dict[str, Any] = {"s": 18, "alpha": 0.7, "linewidths": 0, "urls": list_pages(table)}
     grid[0].scatter(observed, table["predicted"], color=ACCENT, **style)
     grid[0].plot(*[[observed.min(), observed.max()]] * 2, color=FAINT, zorder=0)
     title = f"r = {number(metrics['spearman_r'])}"
@@ -41,8 +41,8 @@ def draw_groups(result: Result) -> Chart:
     if len(groups) == 2:
         figure, axes = drawing.make_rows(shorten_all(groups), 0.55, top=0.1)
         for row, group in enumerate(groups):
-            scores = table.loc[table["observed"] == group, f"score_{groups[1]}"]
-            drawing.scatter_row(axes, row, scores.to_numpy(), colours[group])
+            own = table[table["observed"] == group]
+            drawing.scatter_row(axes, row, own[f"score_{groups[1]}"].to_numpy(), colours[group], list_pages(own))
         axes.axvline(0, **accuracy.CHANCE_LINE)
         axes.set_xlabel(f"Score: {shorten(groups[0])} to the left of zero, {shorten(groups[1])} to the right")
     else:

@@ -7,7 +7,7 @@ import numpy as np
 from bids_decode.report import accuracy, drawing
 from bids_decode.report.accuracy import MOST_NAMED_STATES
 from bids_decode.report.drawing import ACCENT, MUTED, Chart
-from bids_decode.report.results import Result
+from bids_decode.report.results import Result, list_pages
 from bids_decode.report.wording import capital, shorten_all
 
 CONTROLS = {"position": "Position in the run alone", "duration": "Duration alone", "motion": "Head motion alone"}
@@ -42,11 +42,18 @@ def describe_people(result: Result, colours: dict[str, str]) -> dict[str, Any]:
 
 
 def _draw_controls(result: Result) -> Chart:
-    metrics, each = result.metrics, result.table(f"{result.unit}s")["balanced_accuracy"]
-    own = capital(result.decoder), each, metrics["balanced_accuracy"], metrics["balanced_accuracy_interval"]
+    metrics, table = result.metrics, result.table(f"{result.unit}s")
+    own = (
+        capital(result.decoder),
+        table["balanced_accuracy"],
+        metrics["balanced_accuracy"],
+        metrics["balanced_accuracy_interval"],
+    )
     controls = [(CONTROLS[name], np.empty(0), score, None) for name, score in metrics["controls"].items()]
     label = "Balanced accuracy on held-out trials"
-    figure = accuracy.compare_scores([own, *controls], metrics["balanced_chance"], row_height=0.45, label=label)
+    figure = accuracy.compare_scores(
+        [own, *controls], list_pages(table), metrics["balanced_chance"], row_height=0.45, label=label
+    )
     return Chart(figure, [*result.files(f"{result.unit}s"), result.path])
 
 

@@ -43,12 +43,19 @@ def _move(values: np.ndarray, source: Any, target: Any) -> np.ndarray:
     return moved[1:]
 
 
+def _find_peak(sizes: np.ndarray, shape: Sequence[int]) -> int:
+    """Of the points that tie for the largest size, as those of one voxel or region do, that nearest their middle."""
+    tied = np.flatnonzero(sizes == sizes.max())
+    points = np.transpose(np.unravel_index(tied, shape))
+    return int(tied[np.square(points - points.mean(axis=0)).sum(axis=1).argmin()])
+
+
 def describe_viewer(layers: Sequence[Layer]) -> dict[str, Any] | None:
     """As many maps as fit, on the largest of their brains. Values are rounded to 127 levels of a map's peak."""
     brains = [layer.brain for layer in layers if isinstance(layer.brain, VolumeBrain | SurfaceBrain)]
     brain = max(brains, key=lambda own: own.space.n_locations, default=None)
     if isinstance(brain, VolumeBrain):
-        grid = Grid(brain.space, is_mni=brain.is_mni, finest=3)
+        grid = Grid(brain, finest=3)
         locations, about = grid.locations.ravel(), _describe_grid(grid)
     elif isinstance(brain, SurfaceBrain):
         numbers = np.arange(1, brain.space.n_locations + 1)
@@ -57,15 +64,16 @@ def describe_viewer(layers: Sequence[Layer]) -> dict[str, Any] | None:
     else:
         return None
     used, places = np.unique(np.append(locations, -1), return_inverse=True)
-    listed, size = [], 0
+    listed, size, shape = [], 0, about.get("shape", locations.shape)
     for layer in layers:
         maps = layer.maps
         scale = {"heading": layer.heading, "unit": maps.unit, "signed": maps.is_signed, "faintest": maps.faintest}
         for label, values, limit in zip(maps.labels, maps.values, maps.limits.tolist(), strict=True):
             if size < MOST_BYTES:
                 step = float(np.abs(values).max()) / LEVELS or 1.0
-                packed = _pack(np.rint(np.append(_move(values, layer.brain, brain), 0)[used] / step), "i1")
-                listed.append(scale | {"label": label, "limit": limit, "step": step, "values": packed})
+                shown = np.append(_move(values, layer.brain, brain), 0)[used]
+                packed, peak = _pack(np.rint(shown / step), "i1"), _find_peak(np.abs(shown)[places[:-1]], shape)
+                listed.append(scale | {"label": label, "limit": limit, "step": step, "values": packed, "peak": peak})
                 size += len(packed)
     ramps = [colormaps[RAMPS[signed]](np.linspace(0, 1, 255), bytes=True)[:, :3].tolist() for signed in (False, True)]
     about |= {"places": _pack(places[:-1], "<u4"), "maps": listed, "ramps": ramps}

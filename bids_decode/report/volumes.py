@@ -1,7 +1,8 @@
-"""Maps of voxels, as slices or through nilearn's glass brain."""
+"""Maps of voxels and parcels, as slices or seen through the brain."""
 
 from functools import cache, cached_property
-from typing import Any
+from importlib.util import find_spec
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -9,26 +10,41 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from nibabel import affines
 
-from bids_decode.report.drawing import MUTED
+from bids_decode.report.drawing import MOST_VECTOR_POINTS, MUTED, Box, add_picture
 from bids_decode.report.wording import number
+from bids_decode.spaces.masks import has_intensities
 from bids_decode.spaces.volume import VolumeSpace
 
+Anatomy = tuple[np.ndarray, np.ndarray]  # a volume of greys, and its affine
 MNI_BOX = np.array([[-76, -110, -60], [76, 78, 84]])
 N_SLICES = 5
 MOST_PIXELS = 100  # along an axis
 MARGIN = 2  # pixels around a slice
-SHOWN = 1e-9  # nilearn leaves out what is smaller
+MNI_FILE = "datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
+SIGHTS = (0, 2)  # the axes along which a glass brain is seen
+CORTEX_DEPTH = 4  # voxels under the brain's surface, whose greys show the folds
 
 
 @cache
-def _load_mni() -> tuple[np.ndarray, np.ndarray]:
-    """The template that nilearn ships, as light greys from 0 to 1, and its affine."""
-    from nilearn.datasets import MNI152_FILE_PATH
+def _load_mni() -> Anatomy:
+    """The template that nilearn ships, as greys, and its affine. Importing nilearn would take longer than a page."""
+    package = find_spec("nilearn")
+    assert package and package.origin
+    image = nib.load(Path(package.origin).parent / MNI_FILE).slicer[::2, ::2, ::2]
+    return _lighten(image.get_fdata(dtype="f4")), image.affine
 
-    image = nib.load(MNI152_FILE_PATH).slicer[::2, ::2, ::2]
-    values = image.get_fdata(dtype="f4")
-    values /= values.max()
-    return np.where(values > 0.1, 0.42 + 0.55 * values, 0), image.affine
+
+def _lighten(intensities: np.ndarray) -> np.ndarray:
+    """Greys that are light enough for colours to stand out, and zero in the air around the head."""
+    shares = (intensities / np.quantile(intensities[intensities > 0], 0.995)).clip(max=1)
+    return np.where(shares > 0.1, 0.42 + 0.53 * shares, 0)
+
+
+def load_mean_image(path: Path) -> Anatomy | None:
+    """None if it shows no head, as where the data came centred."""
+    image = nib.load(path)
+    values = np.nan_to_num(image.get_fdata(dtype="f4"), posinf=0, neginf=0)
+    return (_lighten(values), image.affine) if has_intensities(values) else None
 
 
 class Grid:
@@ -38,7 +54,8 @@ class Grid:
     background : greys, and zero outside the brain
     """
 
-    def __init__(self, space: VolumeSpace, *, is_mni: bool, finest: float) -> None:
+    def __init__(self, brain: "VolumeBrain", *, finest: float) -> None:
+        space, is_mni = brain.space, brain.is_mni
         points, sizes = affines.apply_affine(space.affine, np.argwhere(space.mask)), space.voxel_sizes
         reach = np.abs(space.affine[:3, :3]).sum(axis=1) / 2
         low, high = points.min(axis=0) - reach, points.max(axis=0) + reach
@@ -55,21 +72,23 @@ class Grid:
         sample = box.sampler(space.mask.shape, space.affine, nearest=True)
         self.locations = sample(space.unmask(numbers)).reshape(shape) - 1
         self.background = 0.86 * (self.locations >= 0)
-        if is_mni:
-            template, affine = _load_mni()
-            self.background = box.sampler(template.shape, affine, nearest=True)(template).reshape(shape)
+        if anatomy := _load_mni() if is_mni else brain.mean_image:
+            greys, affine = anatomy
+            self.background = box.sampler(greys.shape, affine, nearest=True)(greys).reshape(shape)
 
     def fill(self, values: np.ndarray) -> np.ndarray:
         return np.append(values, values.dtype.type(0))[self.locations]
 
 
 class VolumeBrain:
-    def __init__(self, space: VolumeSpace, *, is_mni: bool) -> None:
-        self.space, self.is_mni = space, is_mni
+    """Drawn over the template in MNI space, and elsewhere over the mean image or, without one, the mask."""
+
+    def __init__(self, space: VolumeSpace, *, is_mni: bool, mean_image: Anatomy | None = None) -> None:
+        self.space, self.is_mni, self.mean_image = space, is_mni, mean_image
 
     @cached_property
     def grid(self) -> Grid:
-        return Grid(self.space, is_mni=self.is_mni, finest=2)
+        return Grid(self, finest=2)
 
     @cached_property
     def bands(self) -> list[np.ndarray]:
@@ -83,70 +102,86 @@ class VolumeBrain:
     def aspect(self) -> float:
         """The width of a map's picture over its height."""
         width, height = np.delete(self.grid.locations.shape, self.grid.axis) + 2 * MARGIN
-        return len(self.bands) * width / height / 1.12
+        return len(self.bands) * width / height
 
-    def draw(self, axes: Axes, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
-        """Slices through the strongest parts of `focus`, with the right, front or top to the right and upwards.
-
-        They make one image, as an axes for each would take most of a participant's page.
-        """
-        grid = self.grid
+    def draw(self, sheet: Axes, box: Box, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
+        """Slices through the strongest parts of `focus`, with the right, front or top to the right and upwards."""
+        grid, (left, right, bottom, _) = self.grid, box
         strength = np.moveaxis(grid.fill(focus), grid.axis, 0).sum(axis=(1, 2))
         # The ends of a stretch are left out, so that neighbours do not show the same thing twice.
         cuts = [_find_strongest(band[len(band) // 4 : len(band) - len(band) // 4], strength) for band in self.bands]
-        shown, greys = (self._cut(volume, cuts) for volume in (grid.fill(values), grid.background))
-        background = np.where(greys > 0, greys, 1)[..., None]
-        pixels = np.where(shown[..., None] != 0, colours.to_rgba(shown)[..., :3], background)
-        axes.imshow(pixels, origin="lower", interpolation="nearest")
-        axes.set_axis_off()
+        shown = np.append(0, values)[self._cut(grid.locations + 1, cuts)]
+        add_picture(sheet, _overlay(shown, self._cut(grid.background, cuts), colours), box)
         for place, cut in enumerate(cuts):
             text = f"{'xyz'[grid.axis]} = {number(float(grid.affine[grid.axis, 3] + grid.affine[0, 0] * cut), 0)}"
-            middle = (place + 0.5) / len(cuts)
-            axes.text(middle, 0, text, transform=axes.transAxes, ha="center", va="top", size=6.5, color=MUTED)
+            middle = left + (right - left) * (place + 0.5) / len(cuts)
+            sheet.text(middle, bottom + 0.1, text, ha="center", size=6.5, color=MUTED)
 
     def _cut(self, volume: np.ndarray, cuts: list[int]) -> np.ndarray:
-        """(height, width) slices side by side, each with a margin."""
-        return np.hstack([np.pad(volume.take(cut, self.grid.axis).T, MARGIN) for cut in cuts])
+        return _join([volume.take(cut, self.grid.axis) for cut in cuts])
 
 
 class GlassBrain:
-    """For maps with a few peaks, which slices would miss."""
+    """The strongest value along each line of sight, from the side and from above. Slices would miss some peaks."""
 
-    aspect = 2.0
+    def __init__(self, grid: Grid) -> None:
+        self.grid, self.greys = grid, _join([_shade(grid.background, axis) for axis in SIGHTS])
+        self.aspect = self.greys.shape[1] / len(self.greys)
 
-    def __init__(self, brain: VolumeBrain) -> None:
-        self.grid = brain.grid
-
-    def draw(self, axes: Axes, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
-        display = _draw_outline(axes)
-        if (volume := self.grid.fill(values)).any():
-            image, (low, high) = nib.Nifti1Image(volume.astype(np.float32), self.grid.affine), colours.get_clim()
-            display.add_overlay(image, threshold=SHOWN, cmap=colours.cmap, vmin=low, vmax=high)
+    def draw(self, sheet: Axes, box: Box, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
+        volume = self.grid.fill(values)
+        highest, lowest = (_join([pick(volume, axis) for axis in SIGHTS]) for pick in (np.max, np.min))
+        add_picture(sheet, _overlay(np.where(highest >= -lowest, highest, lowest), self.greys, colours), box)
 
 
 class MarkerBrain:
-    """Parcels as dots at their (n_parcels, 3) centres."""
-
-    aspect = 2.0
+    """Parcels as dots at their (n_parcels, 3) centres, from the side and from above."""
 
     def __init__(self, centres: np.ndarray) -> None:
-        self.centres = centres
+        greys, affine = _load_mni()
+        first, last = affines.apply_affine(np.linalg.inv(affine), MNI_BOX).astype(int)
+        greys = greys[tuple(map(slice, first, last + 1))]
+        self.greys = _join([_shade(greys, axis) for axis in SIGHTS])
+        (height, width), (_, n_along, n_up) = self.greys.shape, greys.shape
+        self.aspect = width / height
+        x, y, z = (affines.apply_affine(np.linalg.inv(affine), centres) - first + MARGIN + 0.5).T
+        # (2, n_parcels) shares of the picture from its left and its bottom
+        self.across = np.array([y, n_along + 2 * MARGIN + x]) / width
+        self.up = np.array([z + (n_along - n_up) // 2, y]) / height
 
-    def draw(self, axes: Axes, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
-        display, order = _draw_outline(axes), np.argsort(np.abs(values), kind="stable")
-        shown = order[(values[order] != 0) & np.isfinite(self.centres[order]).all(axis=1)]
-        size = np.clip(4500 / len(values), 6, 45) * axes.bbox.width / axes.figure.dpi / 3
-        if len(shown):
-            display.add_markers(self.centres[shown], colours.to_rgba(values[shown]), size, linewidths=0)
+    def draw(self, sheet: Axes, box: Box, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
+        (left, right, bottom, top), order = box, np.argsort(np.abs(values), kind="stable")
+        add_picture(sheet, _overlay(np.zeros_like(self.greys), self.greys, colours), box)
+        shown = order[(values[order] != 0) & np.isfinite(self.across + self.up).all(axis=0)[order]]
+        x, y = left + (right - left) * self.across[:, shown], bottom + (top - bottom) * self.up[:, shown]
+        size, fills = (
+            np.clip(1500 / len(values), 2, 15) * (right - left),
+            np.tile(colours.to_rgba(values[shown]), (2, 1)),
+        )
+        sheet.scatter(x, y, size, fills, edgecolors=MUTED, linewidths=0.2, rasterized=x.size > MOST_VECTOR_POINTS)
+
+
+def _join(views: list[np.ndarray]) -> np.ndarray:
+    """(across, up) planes side by side, each with a margin, as a picture whose top row comes first."""
+    height = max(view.shape[1] for view in views) + 2 * MARGIN
+    spare = [height - view.shape[1] for view in views]
+    padded = [np.pad(view, [(MARGIN, MARGIN), (n // 2, n - n // 2)]) for view, n in zip(views, spare, strict=True)]
+    return np.vstack(padded).T[::-1]
+
+
+def _overlay(values: np.ndarray, greys: np.ndarray, colours: ScalarMappable) -> np.ndarray:
+    return np.where(values[..., None] != 0, colours.to_rgba(values)[..., :3], np.where(greys > 0, greys, 1)[..., None])
+
+
+def _shade(greys: np.ndarray, axis: int) -> np.ndarray:
+    """A pale view of the brain's surface from the right (axis 0) or from above (axis 2)."""
+    greys = np.flip(greys, axis)
+    is_outer = (greys > 0) & ((greys > 0).cumsum(axis) <= CORTEX_DEPTH)
+    mean = (greys * is_outer).sum(axis) / is_outer.sum(axis).clip(min=1)
+    return np.where(mean > 0, (0.3 + 0.8 * mean).clip(max=0.97), 0)
 
 
 def _find_strongest(slices: np.ndarray, strength: np.ndarray) -> int:
     """The middle one of those that tie, as all slices through one large voxel do."""
     best = slices[strength[slices] == strength[slices].max()]
     return int(best[len(best) // 2])
-
-
-def _draw_outline(axes: Axes) -> Any:
-    from nilearn.plotting import plot_glass_brain
-
-    return plot_glass_brain(None, display_mode="xz", axes=axes, annotate=False, colorbar=False, alpha=0.35)

@@ -12,7 +12,7 @@ from bids_decode.report import accuracy, brains, drawing
 from bids_decode.report.brains import FAINTEST, Brain, Maps, find_brain, name_brain
 from bids_decode.report.cautions import SIGNIFICANCE
 from bids_decode.report.drawing import ACCENT, FAINT, INK, MUTED, Chart
-from bids_decode.report.results import Result
+from bids_decode.report.results import Result, list_pages
 from bids_decode.report.viewer import Layer
 from bids_decode.report.wording import p_value, shorten_all
 from bids_decode.spaces.volume import VolumeSpace
@@ -92,8 +92,8 @@ def _draw_regions(result: Result, table: pd.DataFrame) -> Chart:
         score, p, chance = region[result.score], region["p_fwe"], region.get("balanced_chance", 0)
         axes.barh(row, score - chance, 0.68, left=chance, color=ACCENT if p < SIGNIFICANCE else FAINT, zorder=0)
         if people is not None:
-            own = people.loc[people["region"] == region["region"], result.score]
-            drawing.scatter_row(axes, row, own.to_numpy(float), "#e69f00")
+            own = people[people["region"] == region["region"]]
+            drawing.scatter_row(axes, row, own[result.score].to_numpy(float), "#e69f00", list_pages(own))
         text = result.format(score) + (f", {p_value(p)}" if np.isfinite(p) else "")
         colour = INK if p < SIGNIFICANCE else MUTED
         axes.text(1.01, row, text, transform=axes.get_yaxis_transform(), va="center", color=colour)
@@ -107,7 +107,7 @@ def _describe_searchlight(result: Result) -> Described:
     """It has a basis of its own, as it reads voxels whatever the decoder reads."""
     light = result.metrics["searchlight"]
     basis, files = load_basis(result.root / light["basis"]), light["maps"]
-    brain, (score,) = find_brain(basis.path, basis.hash), _read(result, basis, files["score"])
+    brain, (score,) = find_brain(basis, result.mean_images), _read(result, basis, files["score"])
     sets = {"Searchlight, not thresholded": score}
     if light["n_significant"]:
         (p,) = _read(result, basis, files["pfwe"])

@@ -23,6 +23,10 @@ def number(value: Any, digits: int = 2) -> str:
     return f"{value:z.{digits}f}".replace("-", "\N{MINUS SIGN}") if is_known(value) else "n/a"
 
 
+def tick(value: float) -> str:
+    return f"{value:z.6g}".replace("-", "\N{MINUS SIGN}")
+
+
 def p_value(p: Any) -> str:
     if not is_known(p):
         return "p undefined"

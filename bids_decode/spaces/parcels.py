@@ -29,6 +29,7 @@ from bids_decode.upstream import Pipeline, find_home, recognise
 # A parcel with gaps in more of a run's frames than this is given up, rather than all of those frames.
 MOST_GAPS = 0.2
 CLOCK_NAME = re.compile(r"((time|onset|frame|index|volume|scan|sec|unnamed).*|t|tr|)")
+MAP_NAME = "map_name"  # the column that says which map each row of our tables is
 ATLAS_SIZE = re.compile(r"\d+(?=Parcels|dimensions)|(?<=MIST)\d+")
 
 
@@ -71,7 +72,9 @@ class ParcelSpace(Space):
         yield values[:, [columns[name] for name in self.names]]
 
     def encode(self, maps: np.ndarray, names: Sequence[str], outside: float = 0) -> list[MapFile]:
-        text = format_table(pd.DataFrame(maps, columns=list(self.names)), float_format="%.5g")
+        table = pd.DataFrame(maps, columns=list(self.names))
+        table.insert(0, MAP_NAME, list(names))
+        text = format_table(table, float_format="%.5g")
         return [MapFile(".tsv", {}, lambda file: file.write(text.encode()))]
 
     def neighbours(self, faces: dict[str, np.ndarray]) -> sparse.csr_array:
@@ -108,7 +111,9 @@ def _read_signals(path: Path) -> tuple[tuple[str, ...], np.ndarray, tuple[int, .
     """A table's names, its values, and the frames that a clock column shows to be cut out."""
     pipeline = recognise(path)
     table = _read_rows(path, pipeline)
-    named = [index for index, name in enumerate(table.columns) if name and not _is_text(table, index)]
+    named = [
+        index for index, name in enumerate(table.columns) if name not in ("", MAP_NAME) and not _is_text(table, index)
+    ]
     values = table.matrix(named)
     columns = {table.columns[index]: values[:, i] for i, index in enumerate(named)}
     if not table.columns[0]:

@@ -5,10 +5,10 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
-from matplotlib.figure import Figure
 from nibabel.affines import apply_affine
 from studies import make_axis, make_sphere
 
+from bids_decode.report import drawing
 from bids_decode.report.surfaces import SurfaceBrain
 from bids_decode.report.volumes import GlassBrain, MarkerBrain, VolumeBrain
 from bids_decode.spaces.surface import CiftiSpace
@@ -21,9 +21,10 @@ SWAPPED = np.array([[0, -8.0, 0, 80], [8, 0, 0, -80], [0, 0, 8, 0], [0, 0, 0, 1]
 
 def find_red(brain, values):
     """The mean place of the spot, in shares of the picture from its left and its top."""
-    canvas = FigureCanvasAgg(Figure((2 * brain.aspect, 2)))
+    figure, sheet = drawing.make_sheet(height := drawing.WIDTH / brain.aspect)
+    canvas = FigureCanvasAgg(figure)
     colours = ScalarMappable(Normalize(0, 1), ListedColormap(["red"]))
-    brain.draw(canvas.figure.add_axes((0, 0, 1, 1)), values.astype(float), colours, focus=values.astype(float))
+    brain.draw(sheet, (0, drawing.WIDTH, height, 0), values.astype(float), colours, focus=values.astype(float))
     canvas.draw()
     pixels = np.asarray(canvas.buffer_rgba()).astype(int)
     return (np.argwhere(pixels[..., 0] - pixels[..., 1] > 100) / pixels.shape[:2])[:, ::-1]
@@ -44,7 +45,7 @@ def test_left_is_on_the_left_however_the_file_is_stored(affine):
 
 def test_glass_brains_and_markers_agree():
     space, spot = plant_left_front(LAS, 8)
-    glass = find_red(GlassBrain(VolumeBrain(space, is_mni=True)), spot)
+    glass = find_red(GlassBrain(VolumeBrain(space, is_mni=True).grid), spot)
     dots = find_red(MarkerBrain(np.array([[-40.0, 32, 0], [40, -60, 0]])), np.array([1, 0]))
     from_above = [places[places[:, 0] > 0.55].mean(axis=0) for places in (glass, dots)]
     assert from_above[0][0] < 0.75 and from_above[0][1] < 0.4

@@ -218,7 +218,7 @@ def test_networks_in_volumes(small_results, volume_page):
     assert "The template may include test people" in volume_page.text and "Simulated data" in volume_page.text
     assert "came from task runs" not in volume_page.text and "10.1016/j.neuroimage.2017.05.004" in volume_page.text
     person = read_page(small_results, "01")
-    assert person.kinds == {"timeline", "networks", "quality"} and "This participant" in person.labels("networks")
+    assert person.kinds == {"timeline", "networks"} and "This participant" in person.labels("networks")
     assert person.html == read_page(small_results, "01").html
     for page in (volume_page, person):
         check_links(small_results, page)

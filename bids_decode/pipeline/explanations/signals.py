@@ -61,12 +61,12 @@ def add_results(analysis: Analysis, held_out: HeldOut, draft: Draft, tables: Tab
         if basis.has_maps:
             weights = basis.maps()
             top_maps, importance = weights[top].toarray(), importance @ weights / np.maximum(weights.sum(axis=0), 1)
-            maps["topfeatures"] = top_maps, found["top_features"]
+            maps |= {"topfeatures": (top_maps, found["top_features"])} if len(top) else {}
         maps["importancemap"] = importance, ["all states", *states]
     if activation := pool_activation(analysis):
         maps["activation"] = np.array([activation.average(state) for state in activation.states]), activation.states
         found["activation_baseline"] = activation.baseline
-        compare_activation(activation, scored, top_maps, tables)
+        compare_activation(activation, scored, top_maps if "topfeatures" in maps else None, tables)
     for name, inside in analysis.read_arrays(first, "inside").items():
         tables |= _tabulate_inside(states, inside, next(o for o in scored if o.run == name))
         found["inside"] = {"fold": first.fold, "run": name}
@@ -87,13 +87,19 @@ def _drop(outcomes: Sequence[Outcome]) -> np.ndarray:
 
 
 def _rank_features(analysis: Analysis, zeroed: Sequence[Outcome], tables: Tables) -> tuple[np.ndarray, dict[str, Any]]:
-    """The indices of the top features, and the figures about them."""
+    """The indices of the top features, and the figures about them.
+
+    The paper ranks by the first principal component of people's losses, which can put first a feature whose removal
+    helps. The default ranks by the loss itself.
+    """
     states, features = analysis.target.states or [], analysis.basis.features
     by, prefix = ("run", "") if analysis.folds.split_by == "run" else ("participant", "sub-")
     people = group_by(zeroed, by)
     drops = np.array([_drop(own) for own in people.values()])
     loading, share = explanation.find_principal_direction(drops)
-    order, folds = np.argsort(-loading, kind="stable"), list(group_by(zeroed, "fold").values())
+    is_papers = analysis.settings.decoding.recipe == "paper"
+    merit = loading if is_papers else _drop(zeroed)
+    order, folds = np.argsort(-merit, kind="stable"), list(group_by(zeroed, "fold").values())
     columns = {"feature": features, "rank": order.argsort() + 1, "loading": loading, "drop": _drop(zeroed)}
     columns |= {f"drop_{state}": own for state, own in zip(states, _drop_by_state(zeroed).T, strict=True)}
     tables["importance"] = pd.DataFrame(columns)
@@ -102,7 +108,9 @@ def _rank_features(analysis: Analysis, zeroed: Sequence[Outcome], tables: Tables
     by_state = np.transpose([_drop_by_state(own) for own in folds], (2, 0, 1))
     tables["states"]["importance_stability"] = list(map(explanation.measure_agreement, by_state))
     top = order[: min(explanation.N_TOP, max(1, len(order) // 2))]
+    top = top if is_papers else top[merit[top] > 0]
     return top, {
+        "ranked_by": "loading" if is_papers else "drop",
         "top_features": [features[index] for index in top],
         "first_component_share": share,
         "n_units": len(people),
@@ -118,7 +126,7 @@ def _explain_labels(analysis: Analysis, outcomes: Sequence[Outcome], top: np.nda
         scored = outcome.labels >= 0
         labels, signals = outcome.labels[scored], analysis.signals[outcome.run].load()[scored]
         indicators = labels[:, None] == np.unique(labels)
-        if indicators.shape[1] > 1:
+        if indicators.shape[1] > 1 and len(top):
             shares.append(
                 np.average(explanation.explain_variance(signals[:, top], indicators), weights=indicators.var(axis=0))
             )

@@ -4,7 +4,8 @@
   const root = document.getElementById("viewer");
   const find = (selector) => root.querySelector(selector);
   const data = JSON.parse(find("script").textContent);
-  const [select, slider, readout] = ["select", "input", "output"].map(find);
+  const [select, slider, readout] = ["select", "[type=range]", "output"].map(find);
+  const STEPS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowDown: [1, -1], ArrowUp: [1, 1], PageDown: [2, -1], PageUp: [2, 1] };
   const brief = (value) => String(Number(value.toPrecision(2)));
   let map, levels, ramp;
 
@@ -47,6 +48,7 @@
     const planes = wide.length ? wide : all;
     const total = planes.reduce((sum, [across]) => sum + shape[across], 0);
     const zoom = Math.ceil(900 / total);
+    const place = find("[name=place]");
     let cursor;
     const canvases = planes.map(([across, up]) => {
       const canvas = addCanvas(shape[across] * zoom, shape[up] * zoom, Math.min(shape[across] / total, (0.5 * shape[across]) / shape[up]));
@@ -62,10 +64,6 @@
 
     function draw() {
       const colourAt = makeColourer();
-      if (!cursor) {
-        const peak = places.reduce((best, _, index) => (valueAt(index) > valueAt(best) ? index : best), 0);
-        cursor = [Math.floor(peak / shape[1] / shape[2]), Math.floor(peak / shape[2]) % shape[1], peak % shape[2]];
-      }
       planes.forEach(([across, up], view) => {
         const { width, height } = canvases[view];
         const pen = canvases[view].getContext("2d");
@@ -82,8 +80,30 @@
       });
       const position = cursor.map((index, axis) => Math.round(data.origin[axis] + index * data.voxel));
       readout.value = `${brief(valueAt(indexOf(cursor)))} at (${position.join(", ")}) mm`;
+      place.value = position.join(", ");
+      place.setCustomValidity("");
     }
-    return draw;
+
+    function goToPeak() {
+      cursor = [Math.floor(map.peak / shape[1] / shape[2]), Math.floor(map.peak / shape[2]) % shape[1], map.peak % shape[2]];
+    }
+
+    function move(axis, step) {
+      cursor[axis] = Math.max(0, Math.min(shape[axis] - 1, cursor[axis] + step));
+    }
+
+    place.onchange = () => {
+      const numbers = place.value.replaceAll("−", "-").match(/-?\d*\.?\d+/g) ?? [];
+      const wanted = numbers.map((mm, axis) => Math.round((mm - data.origin[axis]) / data.voxel));
+      if (wanted.length === 3 && wanted.every((index, axis) => index >= 0 && index < shape[axis])) {
+        cursor = wanted;
+        draw();
+      } else {
+        place.setCustomValidity("Give x, y and z in mm, within the picture.");
+        place.reportValidity();
+      }
+    };
+    return { draw, goToPeak, move };
   }
 
   // The nearest triangle at each pixel: its first vertex, and how squarely it faces the eye.
@@ -139,29 +159,58 @@
       pen.font = "15px sans-serif";
       pen.fillText(mesh.hemi === "L" ? "Left" : "Right", 4, 16);
     }
+
+    function face(newTurn, newTilt) {
+      [turn, tilt] = [newTurn, newTilt];
+      view = project(points, faces, size, turn, tilt);
+    }
+
+    const describe = (vertex) => `${brief(valueAt(first + vertex))} at vertex ${vertex} (${mesh.hemi})`;
+
+    // The hemisphere that holds the peak turns it to the eye.
+    function goToPeak() {
+      const vertex = map.peak - first;
+      if (vertex < 0 || 3 * vertex >= points.length) return;
+      const [right, front, top] = points.subarray(3 * vertex);
+      face(Math.atan2(right, -front), Math.atan2(top, Math.hypot(right, front)));
+      readout.value = describe(vertex);
+    }
+
+    const move = (axis, step) => face(turn - (axis === 0) * step * 0.2, tilt - (axis > 0) * step * 0.2);
+
     canvas.onpointermove = (event) => {
       if (event.buttons) {
-        turn -= event.movementX / 100;
-        tilt += event.movementY / 100;
-        view = project(points, faces, size, turn, tilt);
+        face(turn - event.movementX / 100, tilt + event.movementY / 100);
         draw();
       }
       const [column, row] = locate(event).map((share) => Math.floor(share * size));
       const vertex = view.vertices[row * size + column];
-      readout.value = vertex < 0 ? "" : `${brief(valueAt(first + vertex))} at vertex ${vertex} (${mesh.hemi})`;
+      readout.value = vertex < 0 ? "" : describe(vertex);
     };
-    return draw;
+    return { draw, goToPeak, move };
   }
 
-  const drawers = data.meshes ? [] : [await showVolume()];
+  const views = data.meshes ? [] : [await showVolume()];
   let first = 0;
   for (const mesh of data.meshes ?? []) {
     const points = await unpack(mesh.points, Int16Array);
-    drawers.push(await showHemisphere(mesh, points, first));
+    views.push(await showHemisphere(mesh, points, first));
     first += points.length / 3;
   }
   data.maps.forEach(({ heading, label }, index) => select.add(new Option(`${heading}: ${label}`, index)));
-  slider.oninput = () => drawers.forEach((draw) => draw());
+  const draw = () => views.forEach((view) => view.draw());
+  const goToPeak = () => {
+    views.forEach((view) => view.goToPeak());
+    draw();
+  };
+  slider.oninput = draw;
+  find("[name=peak]").onclick = goToPeak;
+  find(".views").onkeydown = (event) => {
+    if (!(event.key in STEPS)) return;
+    event.preventDefault();
+    views.forEach((view) => view.move(...STEPS[event.key]));
+    draw();
+  };
   select.onchange = async () => {
     const chosen = data.maps[select.value];
     const unpacked = await unpack(chosen.values, Int8Array);
@@ -173,7 +222,7 @@
     find(".high").textContent = brief(map.limit);
     find(".unit").textContent = map.unit;
     slider.value = map.faintest;
-    slider.oninput();
+    goToPeak();
   };
   await select.onchange();
 })();
