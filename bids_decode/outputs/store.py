@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from bids_decode.outputs.atomic import as_plain, encode_json, name_temporary
+from bids_decode.outputs.descriptions import describe_file
 from bids_decode.outputs.fingerprints import checksum, fingerprint
 from bids_decode.outputs.names import sidecar_of
 from bids_decode.outputs.ownership import move_aside, name_within, note_written, recall_written, refuse_strangers
@@ -65,7 +66,8 @@ class Draft:
         if sidecar_of(path) == self.path:
             self.record |= about
         else:
-            self.add_bare(sidecar_of(path), encode_json({"Sources": self.sources} | about))
+            described = {"Description": text} if (text := describe_file(path)) else {}
+            self.add_bare(sidecar_of(path), encode_json({"Sources": self.sources} | described | about))
 
     def add_bare(self, path: Path, content: Content) -> None:
         self.temporaries[path] = self.temporaries.get(path) or name_temporary(path)

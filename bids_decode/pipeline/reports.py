@@ -14,6 +14,7 @@ from bids_decode.outputs.fingerprints import fingerprint
 from bids_decode.outputs.ownership import refuse_strangers
 from bids_decode.outputs.store import Store, read_record
 from bids_decode.pipeline.call import Call
+from bids_decode.report.folder import find_results
 from bids_decode.resources import run_jobs
 from bids_decode.scratch import providing_scratch
 from bids_decode.settings import Settings
@@ -70,7 +71,9 @@ def write_reports(store: Store, settings: Settings, labels: Sequence[str], *, wi
             if basis.get("TemplateHash", record["template_hash"]) != record["template_hash"]:
                 raise MissingInputError(f"{record['basis']} has been replaced. Run once without --reports-only.")
             path = store.root / names.place_overview(label, "report.json")
-            expected = fingerprint(REVISION, __version__, record["Fingerprint"], options.figures)
+            # The group's page also lists the results of other calls.
+            listed = [] if label else [result.metrics["Fingerprint"] for result in find_results(store.root)]
+            expected = fingerprint(REVISION, __version__, record["Fingerprint"], options.figures, listed)
             if options.reports_only or not store.current(path, expected):
                 jobs.append((store, summary, path, names.place_page(label), expected, options.figures))
         run_jobs(_write_page, jobs, options, title="Reports")

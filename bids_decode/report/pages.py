@@ -12,8 +12,9 @@ from bids_decode.errors import MissingInputError
 from bids_decode.events import REST, order_states
 from bids_decode.networks.maps import MIN_REPEATABILITY
 from bids_decode.outputs.basis import load_basis
+from bids_decode.outputs.descriptions import describe_file
 from bids_decode.outputs.tables import read_tsv
-from bids_decode.report import accuracy, cautions, checks, drawing, inside, maps, networks, wording
+from bids_decode.report import accuracy, cautions, checks, drawing, folder, inside, maps, networks, wording
 from bids_decode.report.brains import find_brain, name_brain
 from bids_decode.report.drawing import Chart
 from bids_decode.report.parts import describe_results, unite
@@ -36,6 +37,7 @@ FILTERS = (
 )
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("bids_decode.report"), autoescape=True)
 TEMPLATES.filters |= {function.__name__: function for function in FILTERS}
+TEMPLATES.filters["describe_file"] = describe_file
 TEMPLATES.tests["known"] = wording.is_known
 TEMPLATES.globals["most_named_states"] = accuracy.MOST_NAMED_STATES
 TEMPLATES.globals["min_repeatability"] = MIN_REPEATABILITY
@@ -103,6 +105,8 @@ def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
         "networks": networks.list_networks(root, basis, tables.get("quality")) if has_template else [],
         "runs": runs,
         "people": _list_people(runs, results),
+        "files": folder.list_files(results, folder.find_results(root)),
+        "folders": sorted(path.name for pattern in ("group", "models", "tpl-*") for path in root.glob(pattern)),
     }
 
 
@@ -152,13 +156,15 @@ def _describe_participant(root: Path, summary: dict[str, Any]) -> dict[str, Any]
         listed = networks.list_personal(root, basis, personal["quality"])
         if brain := find_brain(basis, _list_mean_images(root, summary)):
             charts["networks"] = maps.draw_personal(root, basis, brain, personal["maps"])
-    parts, layers = describe_results(_read_results(root, summary), [], is_brief=True)
+    results = _read_results(root, summary)
+    parts, layers = describe_results(results, [], is_brief=True)
     return {
         "runs": runs,
         "charts": charts,
         "brain": name_brain(brain),
         "options": {},
         "personal": listed,
+        "files": folder.list_files(results, []),
         "parts": parts,
         "viewer": describe_viewer(layers),
         "is_rest": all(_is_undecoded_rest(run) for run in runs),

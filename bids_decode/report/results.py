@@ -1,6 +1,7 @@
 """Finished outputs, as the reports read them."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,16 @@ import pandas as pd
 from bids_decode.events import REST
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report.cautions import shows_effect
-from bids_decode.report.wording import number, percent
+from bids_decode.report.wording import is_known, number, percent
 from bids_decode.settings.decoders import DECODERS
 
 FEATURES = {"networks": "network", "atlas": "region", "parcels": "parcel", "voxels": "location", "clips": "voxel"}
+HEADLINES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "accuracy": ("accuracy", percent),
+    "balanced_accuracy": ("balanced accuracy", percent),
+    "r": ("r =", number),
+    "spearman_r": ("Spearman's r =", number),
+}
 QUESTIONS = {"trial": "Which condition was each trial?", "frame": "What is the person doing in each frame?"}
 
 
@@ -97,6 +104,14 @@ class Result:
 
     def format(self, score: float | None) -> str:
         return number(score) if self.is_of_numbers else percent(score)
+
+    @property
+    def headline(self) -> str:
+        """The main score alone."""
+        for name, (title, write) in HEADLINES.items():
+            if is_known(score := self.metrics.get(name)) and (name != "accuracy" or self.kind == "frames"):
+                return f"{title} {write(score)}"
+        return "no score"
 
     @property
     def explanation(self) -> dict[str, Any]:

@@ -139,9 +139,13 @@ def _draw_events(
 def _draw_probabilities(
     axes: Axes, predictions: pd.DataFrame, colours: dict[str, str], first_row: int, limits: tuple[float, float]
 ) -> None:
-    edges = np.repeat(np.linspace(*limits, len(predictions) + 1), 2)
-    floors = first_row + np.arange(len(colours)) + 0.45
-    heights = (np.pad(np.repeat(predictions[f"p_{state}"].to_numpy(float), 2), 1) for state in colours)
-    shapes = [np.column_stack([edges, floor - 0.9 * own]) for floor, own in zip(floors, heights, strict=True)]
+    """Most frames repeat the probability before them, to within what can be seen, and need no step of their own."""
+    edges, floors = np.linspace(*limits, len(predictions) + 1), first_row + np.arange(len(colours)) + 0.45
+    shapes = []
+    for floor, state in zip(floors, colours, strict=True):
+        levels = np.pad(predictions[f"p_{state}"].to_numpy(float).round(2), 1)
+        (steps,) = np.diff(levels).nonzero()
+        heights = np.column_stack([levels[steps], levels[steps + 1]]).ravel()
+        shapes.append(np.column_stack([np.repeat(edges[steps], 2), floor - 0.9 * heights]))
     axes.add_collection(PolyCollection(shapes, facecolors=list(colours.values()), linewidths=0), autolim=False)
     axes.hlines(floors, *limits, color=FAINT, linewidth=0.4)

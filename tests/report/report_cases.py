@@ -111,7 +111,7 @@ class Reading(HTMLParser):
 
 def check_links(out, page):
     local = [unquote(link) for link in page.links if not link.startswith(("#", "https://doi.org/"))]
-    assert [link for link in local if not link.endswith(".html") and not (out / link).is_file()] == []
+    assert [link for link in local if ".html" not in link and not (out / link).exists()] == []
     assert [link for link in page.links if link.startswith("#") and f'id="{link[1:]}"' not in page.html] == []
     assert str(out) not in page.html
 
