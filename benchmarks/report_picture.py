@@ -13,7 +13,7 @@ from PIL import Image, ImageChops
 FOLDER = Path(__file__).parents[1] / "docs/images"
 # Each picture's page, and a CSS selector for the parts of it that are shown.
 PICTURES = {
-    "demo-report": ("group.html", "h1, #result > :is(h2, .question, .verdict, .tiles)"),
+    "demo-report": ("group.html", "h1, #result > :is(h2, .question, .verdict, .caveat, .terms)"),
     "demo-trust": ("group.html", "#trust > :is(h2, .question, .checks)"),
     "demo-patterns": ("group.html", "figure[id$=_patterns]"),
     "demo-timeline": ("sub-01.html", "figure[id$=run-1_timeline]"),

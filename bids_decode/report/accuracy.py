@@ -13,9 +13,11 @@ from bids_decode.report.results import Result, list_pages
 from bids_decode.report.wording import capital, percent, shorten_all
 
 CONTROLS = {
-    "reordered": "Blocks reordered",
-    "linear": "Linear, single frames",
-    "clock": "Clock, no brain data",
+    "without_network": "The same, with no neural network",
+    "reordered": "The same, with blocks reordered",
+    "linear": "Linear model of single frames",
+    "clock": "Time in the run alone",
+    "clock_by_order": "Time and order of blocks alone",
     "motion": "Head motion alone",
 }
 MOST_NAMED = 40
@@ -61,7 +63,11 @@ def _list_scores(result: Result) -> tuple[str, Any, float | None, Any]:
 
 def draw_controls(result: Result) -> Chart:
     table, scores = result.table(f"{result.unit}s"), result.metrics["controls"]
-    controls = [(label, table[name], scores[name], None) for name, label in CONTROLS.items() if name in scores]
+    scores = scores | {"clock_by_order": result.clock_by_order}
+    if result.metrics["decoder"] == "linear":  # it is its own baseline, and reads no order
+        scores |= {name: None for name in ("linear", "reordered") if scores[name] == result.metrics["accuracy"]}
+    shown = [name for name in CONTROLS if scores.get(name) is not None]
+    controls = [(CONTROLS[name], table.get(name, np.empty(0)), scores[name], None) for name in shown]
     figure = compare_scores(
         [_list_scores(result), *controls], list_pages(table), result.metrics["chance"], row_height=0.45
     )

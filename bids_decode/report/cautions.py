@@ -4,12 +4,14 @@ from typing import Any
 
 from bids_decode.evaluation.scoring import is_near
 from bids_decode.events import REST
-from bids_decode.report.wording import count, number, p_value, percent, seconds
+from bids_decode.report.wording import count, join_words, number, p_value, percent, seconds
 
 SIGNIFICANCE = 0.05
 RIVALS = {
-    "position": "A trial's place in the run alone gets {} with no brain data. The runs share their order, so condition "
-    "and position are one thing here. Test on runs in another order, with --test-filter-file.",
+    "clock": "The runs share their order of blocks, so the time in the run gives the state away in {} of frames, with "
+    "no brain data. This design cannot separate brain from schedule: a decoder could just learn what comes when.",
+    "position": "A trial's place in the run alone gets {} with no brain data. The runs share their order, so drift or "
+    "fatigue could pass for the conditions. Test on runs in another order, with --test-filter-file.",
     "duration": "The trials' durations alone get {} with no brain data, so the conditions also differ in how long "
     "they last. Compare conditions of equal duration, with --select.",
     "motion": "Head motion alone gets {} with no brain data, so it may explain this result.",
@@ -50,32 +52,44 @@ def tells_apart(metrics: dict[str, Any]) -> bool:
     return can_test(metrics) and shows_effect(metrics)
 
 
+def describe_latency(metrics: dict[str, Any]) -> str | None:
+    """How soon a real-time decoder follows a change of state."""
+    if not (latency := metrics.get("latency")):
+        return None
+    if latency["median_seconds"] is None:
+        return "In real time, it recognised no change of state."
+    return (
+        f"In real time, it recognised {percent(latency['share_recognised'])} of the changes of state, "
+        f"after a median of {seconds(latency['median_seconds'])}."
+    )
+
+
 def judge_trials(metrics: dict[str, Any]) -> str:
     if metrics["balanced_accuracy"] is None:
         return "Trials were predicted, but none has a known condition and a model that never saw it."
-    test, scores = metrics["permutation"], f"{describe_balanced(metrics)}, and the AUC is {number(metrics['auc'])}"
-    if test is None:
-        return f"No test was run. Held-out {scores}."
+    return f"{judge_test(metrics)} Held-out {describe_balanced(metrics)}, and the AUC is {number(metrics['auc'])}."
+
+
+def judge_test(metrics: dict[str, Any]) -> str:
+    """What the permutation test of scored trials shows."""
+    if (test := metrics["permutation"]) is None:
+        return "No test was run."
     if test["n_distinct"] * SIGNIFICANCE <= 1:
         return (
             f"This design cannot show whether the conditions differ: its labels can be arranged in only "
-            f"{count(test['n_distinct'], 'way')}. It needs more trials, or runs in other orders. Held-out {scores}."
+            f"{count(test['n_distinct'], 'way')}. It needs more trials, or runs in other orders."
         )
     if not can_test(metrics):
         return (
             f"The test had only {count(test['n_permutations'], 'permutation')}, too few to show whether the "
-            f"conditions differ. Raise --permutations. Held-out {scores}."
+            "conditions differ. Raise --permutations."
         )
-    verdict = (
-        "The conditions can be told apart"
-        if tells_apart(metrics)
-        else "This does not show that the conditions can be told apart"
-    )
-    return f"{verdict} ({p_value(test['p'])} by permutation): held-out {scores}."
+    verdict = "The conditions" if tells_apart(metrics) else "This does not show that the conditions"
+    return f"{verdict} can be told apart ({p_value(test['p'])} by permutation)."
 
 
 def name_tasks(tasks: list[str]) -> str:
-    return f"the {' and '.join(tasks)} task{'s' * (len(tasks) > 1)}"
+    return f"the {join_words(tasks)} task{'s' * (len(tasks) > 1)}"
 
 
 def describe_transfer(metrics: dict[str, Any]) -> str | None:
@@ -106,6 +120,8 @@ def list_rivals(metrics: dict[str, Any]) -> list[str]:
         return [_blame(name, metrics["target"], f"r = {number(r)}") for name, r in scores.items() if metrics["r"] > 0]
     if metrics.get("motion_is_near"):
         scores["motion"] = metrics["controls"]["motion"]
+    if metrics.get("clock_is_near"):
+        scores["clock"] = max(metrics["controls"]["clock"], metrics["orders"].get("clock_by_order", 0))
     sentences, test = dict(RIVALS), metrics.get("permutation")
     if "people" in metrics:
         sentences["position"] = POOLED_POSITION
@@ -254,11 +270,11 @@ def _describe_group_scores(metrics: dict[str, Any]) -> str:
 
 
 def judge_ratings(metrics: dict[str, Any]) -> str:
-    target, within = metrics["target"], "people and conditions" if metrics["n_participants"] > 1 else "conditions"
+    target = metrics["target"]
     low, high = map(number, metrics["r_interval"])
     scores = (
-        f"Within {within}, held-out predictions follow {target} at r = {number(metrics['r'])} "
-        f"(95% interval {low} to {high}; {count(metrics['n_trials'], 'trial')})."
+        f"Among one person's trials of one condition, held-out predictions follow {target} "
+        f"at r = {number(metrics['r'])} (95% interval {low} to {high}; {count(metrics['n_trials'], 'trial')})."
     )
     return f"{_judge_target(metrics)} {scores}"
 

@@ -27,6 +27,12 @@ def list_networks(root: Path, basis: Basis, quality: str | None) -> list[dict[st
     return table.to_dict("records")
 
 
+def list_flagged(root: Path, quality: str) -> dict[str, list[str]]:
+    """By participant, each flagged network with its flag."""
+    table = read_tsv(root / quality).query("flag != 'ok'")
+    return (table["network"] + " is " + table["flag"]).groupby(table["participant_id"]).agg(list).to_dict()
+
+
 def list_personal(root: Path, basis: Basis, quality: str) -> list[dict[str, Any]]:
     """The template's rows, each with the quality of one person's network."""
     own = read_tsv(root / quality).set_index("network").to_dict("index")

@@ -14,7 +14,7 @@ from bids_decode.networks.maps import MIN_REPEATABILITY
 from bids_decode.outputs.basis import load_basis
 from bids_decode.outputs.descriptions import describe_file
 from bids_decode.outputs.tables import read_tsv
-from bids_decode.report import accuracy, cautions, checks, drawing, folder, inside, maps, networks, wording
+from bids_decode.report import accuracy, cautions, checks, drawing, folder, inside, maps, methods, networks, wording
 from bids_decode.report.brains import find_brain, name_brain
 from bids_decode.report.drawing import Chart
 from bids_decode.report.parts import describe_results, unite
@@ -24,20 +24,18 @@ from bids_decode.report.viewer import Layer, describe_viewer
 
 FILTERS = (
     *(wording.percent, wording.number, wording.p_value, wording.seconds, wording.count, wording.capital),
-    *(wording.describe_flips, drawing.colour_states, inside.name_map, cautions.list_limits, cautions.list_rivals),
+    *(wording.describe_flips, wording.join_words, wording.name_file, drawing.colour_states, inside.name_map),
     *(cautions.can_test, cautions.tells_apart, cautions.describe_balanced, cautions.describe_transfer),
-    *(
-        cautions.judge_trials,
-        cautions.judge_group,
-        cautions.judge_groups,
-        cautions.judge_ratings,
-        cautions.may_miss_rest,
-    ),
+    *(cautions.judge_trials, cautions.judge_test, cautions.judge_group, cautions.judge_groups, cautions.judge_ratings),
     *(cautions.list_trait_controls, cautions.find_trait_rivals, cautions.suggest_within, cautions.name_tasks),
+    *(cautions.list_limits, cautions.list_rivals, cautions.may_miss_rest, cautions.describe_latency),
+    *(methods.drop_repeats, describe_file),
 )
-TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("bids_decode.report"), autoescape=True)
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("bids_decode.report"), autoescape=True, extensions=["jinja2.ext.do"]
+)
 TEMPLATES.filters |= {function.__name__: function for function in FILTERS}
-TEMPLATES.filters["describe_file"] = describe_file
+TEMPLATES.tests["using"] = wording.uses_term
 TEMPLATES.tests["known"] = wording.is_known
 TEMPLATES.globals["most_named_states"] = accuracy.MOST_NAMED_STATES
 TEMPLATES.globals["min_repeatability"] = MIN_REPEATABILITY
@@ -68,9 +66,16 @@ def render_page(root: Path, summary: Path, *, figures: str | None) -> Page:
     template = TEMPLATES.get_template(f"{kind}.html")
     try:
         with drawing.styled():
-            return Page(template.render(describe(root, record), study=record, embed=embed), files)
+            shared = {"study": record, "in_space": _describe_space(record), "embed": embed, "cautions": []}
+            return Page(template.render(describe(root, record), **shared), files)
     except FileNotFoundError as error:
         raise MissingInputError(f"{error.filename} is missing. Run once without --reports-only.") from error
+
+
+def _describe_space(summary: dict[str, Any]) -> str:
+    """Tables of parcels that name no space need not come from a native one."""
+    name, _, flavour = summary["space"].partition(":")
+    return "" if name == "native" and "seg-" in flavour else f" in {name} space"
 
 
 def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
@@ -93,6 +98,7 @@ def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
     if "relmat" in tables:
         charts["connectivity"] = networks.draw_connectivity(root, tables["relmat"])
     runs = read_tsv(root / tables["runs"])
+    has_motion = runs["mean_fd"].notna().any()
     return {
         "basis": basis,
         "brain": name_brain(brain),
@@ -103,6 +109,9 @@ def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
         "is_personal": is_personal,
         "has_template": has_template,
         "networks": networks.list_networks(root, basis, tables.get("quality")) if has_template else [],
+        "flagged": networks.list_flagged(root, tables["quality"]) if "quality" in tables else {},
+        "excluded": methods.count_exclusions(summary),
+        "used_options": methods.list_used_options(options, results, features=basis.kind, has_motion=has_motion),
         "runs": runs,
         "people": _list_people(runs, results),
         "files": folder.list_files(results, folder.find_results(root)),

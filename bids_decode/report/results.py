@@ -106,20 +106,35 @@ class Result:
         return number(score) if self.is_of_numbers else percent(score)
 
     @property
+    def has_details(self) -> bool:
+        return bool(self.headline) or self.has("dynamics") or self.has("traits")
+
+    @property
     def headline(self) -> str:
-        """The main score alone."""
+        """The main score alone, if there is one."""
         for name, (title, write) in HEADLINES.items():
             if is_known(score := self.metrics.get(name)) and (name != "accuracy" or self.kind == "frames"):
                 return f"{title} {write(score)}"
-        return "no score"
+        return ""
 
     @property
     def explanation(self) -> dict[str, Any]:
         return self.metrics.get("explanation") or {}
 
     @property
+    def title(self) -> str:
+        """The name of the decoder that was asked for."""
+        return self.metrics.get("title") or DECODERS[self.metrics["decoder"]].title
+
+    @property
+    def has_idle_network(self) -> bool:
+        """Whether the decoder has a neural network, and the rest of it did the work."""
+        return self.metrics.get("carried_by") == "linear" and "without_network" in (self.metrics["controls"] or {})
+
+    @property
     def decoder(self) -> str:
-        name = self.metrics.get("title") or DECODERS[self.metrics["decoder"]].title
+        """The name of what carried the result."""
+        name = "linear sequence model" if self.has_idle_network else self.title
         return f"{name} ({variant})" if (variant := self.metrics.get("variant")) else name
 
     @property

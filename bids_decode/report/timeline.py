@@ -56,7 +56,7 @@ def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:
     strips: dict[str, tuple[Any, dict[Any, str]]] = {}
     strips |= {"True state": (truth, colours)} if shows_states else {}
     strips |= {"Predicted": (predictions["predicted"], colours)} if decoded else {}
-    strips |= {} if frames["usable"].all() else {"Censored": (frames["usable"], {0: ALERT})}
+    strips |= {} if frames["usable"].all() else {"Masked frames": (frames["usable"], {0: ALERT})}
     has_numbers = trials is not None and "observed" in trials
     trial_rows = NUMBER_ROWS if has_numbers else TRIAL_ROWS
     rows = [*(["Events"] if run["trials"] else []), *(() if trials is None else trial_rows), *strips]

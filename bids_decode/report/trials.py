@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from bids_decode.report import accuracy, drawing
+from bids_decode.report import accuracy
 from bids_decode.report.accuracy import MOST_NAMED_STATES
 from bids_decode.report.drawing import ACCENT, MUTED, Chart
 from bids_decode.report.results import Result, list_pages
-from bids_decode.report.wording import capital, shorten_all
+from bids_decode.report.wording import capital
 
 CONTROLS = {"position": "Position in the run alone", "duration": "Duration alone", "motion": "Head motion alone"}
 N_CONFUSIONS = 10
@@ -20,7 +20,6 @@ def describe_trials(result: Result, colours: dict[str, str], *, is_brief: bool) 
     charts: dict[str, Chart | None] = {"confusion": _draw_confusion(result, colours)}
     if not is_brief:
         charts["controls"] = _draw_controls(result)
-        charts["states"] = _draw_conditions(result, colours)
         charts["people"] = _draw_people(result) if result.metrics["n_runs"] > 1 else None
     errors = result.table("confusion").query("state != predicted").nlargest(N_CONFUSIONS, "n_trials")
     return {
@@ -62,24 +61,6 @@ def _draw_people(result: Result) -> Chart:
     if not result.is_of_numbers:
         series["balanced_chance"] = ("Own chance level", "_", MUTED)
     return accuracy.rank_people(result, series)
-
-
-def _draw_conditions(result: Result, colours: dict[str, str]) -> Chart:
-    recall, chance = result.table("states")["recall"].to_numpy(float), result.metrics["balanced_chance"]
-    if len(recall) <= MOST_NAMED_STATES:
-        figure, axes = drawing.make_rows(shorten_all(result.states), 0.26, right=0.8)
-        axes.barh(range(len(recall)), np.nan_to_num(recall), 0.68, color=[colours[state] for state in result.states])
-        for row, share in enumerate(recall):
-            accuracy.mark_score(axes, row, share)
-        accuracy.mark_chance(axes, chance)
-        drawing.scale_accuracy(axes, "x", "Share of the condition's trials that were recognised")
-    else:
-        figure, (axes,) = drawing.make_grid(height=2, top=0.15)
-        axes.plot(np.arange(len(recall)) + 1, np.sort(recall), "o", color=ACCENT, markersize=2.5)
-        axes.axhline(chance, **accuracy.CHANCE_LINE)
-        axes.set_xlabel("Conditions, from the least recognised to the most")
-        drawing.scale_accuracy(axes, "y", "Trials recognised")
-    return Chart(figure, result.files("states"))
 
 
 def _draw_confusion(result: Result, colours: dict[str, str]) -> Chart:

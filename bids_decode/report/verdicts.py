@@ -23,7 +23,7 @@ def list_frame_doubts(result: Result, trials: Result | None, people: Sequence[di
     """What speaks against frames that were decoded within each of the `people`, whose metrics these are."""
     doubts = [
         f"{control} does about as well with no brain data in {n_near} of {count(len(people), 'participant')}."
-        for key, control in {"clock_is_near": "A clock", "motion_is_near": "Head motion"}.items()
+        for key, control in {"clock_is_near": "The time in the run", "motion_is_near": "Head motion"}.items()
         if (n_near := sum(bool(own.get(key)) for own in people))
     ]
     if trials and result.beats_chance and not trials.beats_chance:

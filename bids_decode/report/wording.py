@@ -1,8 +1,9 @@
 """Numbers and labels as readers see them."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 LONGEST_LABEL = 30
@@ -51,6 +52,21 @@ def describe_flips(n_people: int, n_permutations: int) -> str:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def uses_term(text: str, pattern: str) -> bool:
+    return bool(re.search(rf"\b({pattern})", text, re.IGNORECASE))
+
+
+def join_words(words: Iterable[Any]) -> str:
+    *first, last = map(str, words)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def name_file(path: str, among: Sequence[str]) -> str:
+    """Its suffix, with the entity before that if another file has the same."""
+    *entities, suffix = path.rpartition("/")[2].split("_")
+    return f"{entities[-1]}_{suffix}" if entities and sum(own.endswith(suffix) for own in among) > 1 else suffix
 
 
 def shorten(label: str, longest: int = LONGEST_LABEL) -> str:

@@ -56,9 +56,42 @@ class Tab:
     def open(self, path):
         self.events.clear()
         self.call("Page.navigate", url=path.resolve().as_uri())
+        self._wait_until_loaded()
+
+    def _wait_until_loaded(self):
         while not self._list("Page.loadEventFired"):
             self.events.append(self._receive())
         self.wait_for("document.querySelector('#viewer .unit')?.textContent !== ''")
+
+    def read(self, selector):
+        """The visible text of each element."""
+        return self.evaluate(f"[...document.querySelectorAll({json.dumps(selector)})].map((own) => own.innerText)")
+
+    def is_on_first_screen(self, selector):
+        box = f"document.querySelector({json.dumps(selector)}).getBoundingClientRect()"
+        return self.evaluate(f"{box}.bottom + scrollY <= innerHeight")
+
+    def click(self, selector):
+        """With the mouse, so whatever lies on top of the element takes the click."""
+        x, y = self.evaluate(
+            f"(() => {{ const own = document.querySelector({json.dumps(selector)});"
+            "own.scrollIntoView({block: 'center'}); const box = own.getBoundingClientRect();"
+            "return [box.x + box.width / 2, box.y + box.height / 2]; })()"
+        )
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+
+    def follow(self, selector):
+        self.events.clear()
+        self.click(selector)
+        self._wait_until_loaded()
+
+    def press(self, key):
+        self.call("Input.dispatchKeyEvent", type="keyDown", key=key)
+
+    def enter(self, selector, value):
+        own = f"document.querySelector({json.dumps(selector)})"
+        self.evaluate(f"{own}.value = {json.dumps(value)}; {own}.onchange()")
 
     def _list(self, *methods):
         return [event["params"] for event in self.events if event["method"] in methods]

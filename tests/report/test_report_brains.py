@@ -9,6 +9,7 @@ from nibabel.affines import apply_affine
 from studies import make_axis, make_sphere
 
 from bids_decode.report import drawing
+from bids_decode.report.brains import Maps, draw_maps
 from bids_decode.report.surfaces import SurfaceBrain
 from bids_decode.report.volumes import GlassBrain, MarkerBrain, VolumeBrain
 from bids_decode.spaces.surface import CiftiSpace
@@ -41,6 +42,13 @@ def test_left_is_on_the_left_however_the_file_is_stored(affine):
     space, spot = plant_left_front(affine, 1)
     across, down = find_red(VolumeBrain(space, is_mni=False), spot).mean(axis=0)
     assert across < 0.4 and down < 0.4
+
+
+def test_a_peak_keeps_its_sign():
+    space, spot = plant_left_front(RAS, 1)
+    maps = Maps("", "", ["map"], (0.5 - 2.5 * spot)[None], [], own_scales=True)
+    (sheet, _) = draw_maps(VolumeBrain(space, is_mni=False), maps).figure.axes
+    assert "map (peak \N{MINUS SIGN}2)" in [text.get_text() for text in sheet.texts]
 
 
 def test_glass_brains_and_markers_agree():

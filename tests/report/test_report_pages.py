@@ -1,5 +1,7 @@
 """Each kind of page, from the pipeline's own outputs."""
 
+import json
+import re
 import subprocess
 import sys
 from html import escape
@@ -9,12 +11,13 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
-from report_browser import CHROMIUM, open_tab
+from nibabel.affines import apply_affine
 from report_cases import AWKWARD, Reading, amend, check_links, read_page, write_parcel_study
 from studies import compute, copy, decode, read_metrics, read_tsv, write, write_meshes, write_surface_study
 
 from bids_decode.errors import MissingInputError
-from bids_decode.report import drawing, timeline
+from bids_decode.outputs.basis import load_basis
+from bids_decode.report import drawing, inside, timeline
 from bids_decode.report.drawing import FAINT, PALETTE, colour_states
 from bids_decode.report.pages import render_page
 from bids_decode.simulate.study import Design, simulate_study
@@ -91,7 +94,7 @@ def test_a_state_has_one_colour_everywhere(awkward, awkward_page):
         assert all(f'{colour}"></i>{escape(state)}<' in page.html for page in (awkward_page, person))
     kinds = ("lstm_states", "embedding", "cells")
     drawn = [svg for name, svg in awkward_page.figures.items() if name.endswith(kinds)]
-    of_trials = awkward_page.figures["task-x_desc-trials_states"]
+    of_trials = awkward_page.figures["task-x_desc-trials_confusion"]
     assert all(colour.encode() in of_trials for state, colour in colours.items() if state != "rest")
     for svg in (*drawn, *person.figures.values()):
         assert all(colour.encode() in svg for colour in colours.values())
@@ -145,7 +148,7 @@ def test_a_run_names_the_decoder_that_its_sidecar_names(two_states, tmp_path):
     for name in ("toy", None):
         for path in out.glob("sub-01/**/*_predictions.json"):
             amend(path, Decoder=name)
-        assert read_page(out, "01").text.count(f"Predicted by the {name or ''}") == (3 if name else 0)
+        assert read_page(out, "01").text.count(f"predicted with --decoder {name or ''}") == (3 if name else 0)
 
 
 def test_figures_as_png(two_states):
@@ -172,12 +175,27 @@ def test_a_model_applied_without_events(two_states, tmp_path):
     assert "Predicted" in person.labels("timeline") and "True state" not in person.labels("timeline")
 
 
-def test_several_tasks_and_a_page_before_any_model(tmp_path):
-    study = write_parcel_study(tmp_path / "study", states=("s10", "s9"), n_people=2, tasks=("x", "y"))
-    out = compute(study, tmp_path / "out", *LINEAR, level="participant")
-    before = read_page(out, "01")
+@pytest.fixture(scope="module")
+def two_tasks(tmp_path_factory):
+    """A participant's page before there is a model, and then the group's."""
+    root, options = tmp_path_factory.mktemp("tasks"), (*LINEAR, "--exclude", "sub-03", "sub-04_task-y")
+    study = write_parcel_study(root / "study", states=("s10", "s9"), n_people=4, tasks=("x", "y"))
+    before = read_page(compute(study, root / "out", *options, level="participant"), "01")
+    return before, read_page(compute(study, root / "out", *options, "--no-explanation"))
+
+
+def test_several_tasks_and_exclusions_in_a_browser(two_tasks, browse):
+    tab = browse(two_tasks[1])
+    assert tab.read("#result .task") == ["Task: x", "Task: y"] and len(tab.read(".caveat")) == 2
+    assert "sub-04_task-y_run-1\t--exclude names it" in tab.read("#inputs tr")
+    (methods,) = tab.read("#methods .prose")
+    assert "Data from 3 participants (5 task runs" in methods and "3 runs were excluded by the investigators" in methods
+    assert "No runs remained for one participant" in methods and methods.count("Balanced accuracy was the mean") == 1
+
+
+def test_several_tasks_and_a_page_before_any_model(two_tasks):
+    before, page = two_tasks
     assert "no predictions yet" in before.text and {"Events", "True state"} <= set(before.labels("timeline"))
-    page = read_page(compute(study, out, *LINEAR, "--no-explanation"))
     assert {f"task-{task}_desc-linear_confusion" for task in "xy"} <= set(page.figures)
     assert "In the x task" in page.text and "In the y task" in page.text and "--no-explanation was given" in page.text
     for html in (before.html, page.html):
@@ -210,6 +228,46 @@ def test_parcels_with_centres_and_a_search(tmp_path):
     assert page.labels("topcombined")[-1] == "_p0" and "2 layers" in page.labels("search")
 
 
+def test_features_are_listed_by_their_loss_and_each_states_best_is_among_them(two_states, tmp_path, monkeypatch):
+    out = copy(two_states, tmp_path / "out")
+    path = next(out.glob("group/*_importance.tsv"))
+    table, metrics = read_tsv(path), read_metrics(out)
+    helpful = table.query("drop > 0").sort_values("drop", ascending=False)["feature"].tolist()
+    assert metrics["explanation"]["top_features"] == helpful[:1] == table.query("rank == 1")["feature"].tolist()
+    losses = {"drop": [0.01, 0.2, -0.1], "drop_a": [0.3, 0.1, 0], "drop_rest": [-0.2, 0.3, 0], "rank": [2, 3, 1]}
+    table.assign(**losses).to_csv(path, sep="\t", index=False)
+    monkeypatch.setattr(inside, "MOST_RANKED", 1)
+    page = read_page(out)
+    assert [label for label in page.labels("importance") if label in set(table["feature"])] == ["$p^$", "unit"]
+    assert "fell most without $p^$, then unit." in page.text and "a unit 30.0" in page.text
+
+
+def test_tables_name_their_rows_and_every_file_is_described_and_linked(awkward, awkward_page):
+    states = read_metrics(awkward, "*lstm")["states"]
+    assert read_tsv(next(awkward.glob("group/*lstm_importancemap.tsv")))["map_name"].tolist() == ["all states", *states]
+    for path in awkward.glob("group/task-*.tsv"):  # those of the earlier call too
+        assert f"group/{path.name}" in awkward_page.links
+        assert json.loads(path.with_suffix(".json").read_text())["Description"] in awkward_page.text
+
+
+def test_a_dots_link_lies_on_the_dot():
+    figure, axes = drawing.make_rows(["row"], 1, top=0, bottom=1, right=0)
+    drawing.scatter_row(axes, 0, np.array([1, np.nan]), "red", ["first", "unscored"])
+    axes.set_xlim(0, 1)
+    assert drawing.take_links(figure) == [("first", pytest.approx(1), pytest.approx(0.25))]
+    assert b"first" not in drawing.encode(figure, "svg")
+
+
+def test_a_network_has_one_colour_everywhere(small_results, volume_page):
+    names, person = volume_page.labels("networks")[-6:], read_page(small_results, "01")
+    colours = drawing.colour_networks(sorted(names))
+    for name, colour in colours.items():
+        assert all(f'{colour}"></i>{name}<' in page.html for page in (volume_page, person))
+    top = read_metrics(small_results)["explanation"]["top_features"]
+    key = re.findall(r"fill: (#\w+); stroke: \1", volume_page.figures["task-demo_desc-linear_topcombined"].decode())
+    assert [colour for colour in key if colour != "#ffffff"] == [colours[name] for name in top]
+
+
 def test_networks_in_volumes(small_results, volume_page):
     maps = {"patterns", "topcombined", "topfeatures", "importancemap", "activation", "networks", "examples", "quality"}
     assert volume_page.kinds == SCORES | maps | {"covariates", "importance"}
@@ -240,6 +298,7 @@ def test_attention_maps_of_the_group_and_of_unaligned_brains(tmp_path):
     )
     page = read_page(out)
     assert {"attention1", "attribution", "agreement"} <= page.kinds and "10.1002/hbm.25813" in page.text
+    assert page.html.index('_attribution"') < page.html.index('_attention1"')
     assert {"a", "rest"} <= set(page.labels("attention1")) and "One vote for each block" in page.labels("confusion")
     study = simulate_study(tmp_path / "t1w", Design(**small, space="T1w", seed=1))
     own = compute(study, tmp_path / "b", "--fine-tune", out / "models/task-x_desc-attention4d", "--max-epochs", 1)
@@ -250,25 +309,50 @@ def test_attention_maps_of_the_group_and_of_unaligned_brains(tmp_path):
     check_links(own, page)
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
-def test_pages_work_in_a_browser(small_results, volume_page, surface_page, awkward_page, tmp_path):
-    with open_tab() as tab:
-        for name, page in {"awkward": awkward_page, "surface": surface_page, "volume": volume_page}.items():
-            tab.open(path := write(tmp_path / f"{name}.html", page.html))
-            assert tab.complaints == [] and tab.requests == [path.as_uri()]
-            assert tab.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
-            assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        # The viewer starts at the peak of its first map, which the file must confirm.
-        value, _, place = tab.evaluate("document.querySelector('output').value").removesuffix(") mm").partition(" at (")
-        file = small_results / read_metrics(small_results, "*trials")["explanation"]["maps"]["patternmap"]["files"][0]
-        space = VolumeSpace.of_file([file])
-        points = space.unmask(space.read([file])[0])
-        voxel = np.linalg.solve(space.affine, [*map(float, place.split(",")), 1])[:3]
-        assert float(value) == pytest.approx(points.max(), rel=0.05)
-        assert np.abs(np.unravel_index(points.argmax(), points.shape) - voxel).max() < 1.6
-        tab.evaluate(
-            "URL.createObjectURL = (blob) => (window.saved = blob, '#'); HTMLElement.prototype.click = () => 0"
-        )
-        for format, kind in {"svg": "image/svg+xml", "png": "image/png"}.items():
-            tab.evaluate(f"document.querySelector('[data-save={format}]').onclick()")
-            assert tab.evaluate("saved.size > 5000 && saved.type") == kind
+def test_figures_save_in_a_browser(awkward_page, browse):
+    tab = browse(awkward_page)
+    tab.evaluate("URL.createObjectURL = (blob) => (window.saved = blob, '#'); HTMLElement.prototype.click = () => 0")
+    for format, kind in {"svg": "image/svg+xml", "png": "image/png"}.items():
+        tab.evaluate(f"document.querySelector('[data-save={format}]').onclick()")
+        assert tab.evaluate("saved.size > 5000 && saved.type") == kind
+
+
+def read_cursor(tab):
+    value, _, place = tab.read("output")[0].partition(" at ")
+    return float(value), np.array(re.findall(r"-?\d+", place), float)
+
+
+def test_the_viewer_opens_at_each_peak_and_takes_coordinates_and_keys(small_results, volume_page, browse):
+    tab, maps = browse(volume_page), read_metrics(small_results, "*trials")["explanation"]["maps"]["patternmap"]
+    space = VolumeSpace.of_file(files := [small_results / maps["files"][0]])
+    points, options = apply_affine(space.affine, np.argwhere(space.mask)), tab.read("option")
+    for label, values in zip(maps["labels"], space.read(files), strict=True):
+        tab.enter("select", options.index(f"Pattern, not thresholded: {label}"))
+        (value, place), peak = read_cursor(tab), np.abs(values).argmax()
+        assert value == pytest.approx(values[peak], rel=0.05)
+        assert values[np.linalg.norm(points - place, axis=1).argmin()] == values[peak]
+    tab.enter("[name=place]", "({:.0f}, {:.0f}, {:.0f})".format(*points[values.argmin()]))
+    value, place = read_cursor(tab)
+    assert value == pytest.approx(values.min(), rel=0.05) and np.abs(place - points[values.argmin()]).max() <= 2
+    tab.enter("[name=place]", "0, 0, 900")
+    assert (read_cursor(tab)[1] == place).all() and tab.read("#viewer :invalid")
+    tab.click(".views canvas")
+    place = read_cursor(tab)[1]
+    for key in ("ArrowRight", "ArrowDown", "PageUp"):
+        tab.press(key)
+    assert (read_cursor(tab)[1] - place).tolist() == [3, -3, 3] and tab.complaints == []
+
+
+def test_surfaces_in_a_browser(surface_results, surface_page, browse):
+    tab, picture = browse(surface_page), "document.querySelector('.views canvas').toDataURL()"
+    metrics = read_metrics(surface_results)
+    space, maps = load_basis(surface_results / metrics["basis"]).space, metrics["explanation"]["maps"]["activation"]
+    values = space.read([surface_results / file for file in maps["files"]])[0]
+    tab.enter("select", tab.read("option").index(f"Activation: {maps['labels'][0]}"))
+    value, vertex, hemi = re.fullmatch(r"(.*) at vertex (\d+) \((.)\)", tab.read("output")[0]).groups()
+    peak = values[np.abs(values).argmax()]
+    assert space.on_hemisphere(values, hemi)[int(vertex)] == peak == pytest.approx(float(value), rel=0.05)
+    tab.click(".views canvas")
+    before = tab.evaluate(picture)
+    tab.press("ArrowLeft")
+    assert tab.evaluate(picture) != before and tab.complaints == []

@@ -55,6 +55,15 @@ def test_groups_print_their_stored_scores(groups):
     check_links(groups, page)
 
 
+def test_a_trait_in_a_browser(groups, browse):
+    tab = browse(read_page(groups))
+    assert tab.is_on_first_screen(".terms") and "The AUC says" in tab.read(".terms")[0]
+    assert "Head motion was not checked" in tab.read(".caveat")[0] and len(tab.read(".picture a")) == 12
+    tab.click("#inputs details:last-of-type summary")
+    assert {"--target", "--covariates"} <= (options := set(tab.read("dt")))
+    assert not options & {"--join-gap", "--cell", "--stem", "--sparsity", "--fd-threshold"}
+
+
 @pytest.mark.parametrize(
     ("controls", "said"),
     [
@@ -121,6 +130,15 @@ def test_networks_are_named_and_those_that_do_not_repeat_are_flagged(rest, monke
     text = read_page(rest).text
     assert "1 of 3 networks does not repeat" in text and re.search(r"under 0.6 for network0?2\.", text)
     assert "insula 0.30" in text and "The repeatability of each network" in text
+
+
+def test_flagged_networks_are_a_caution(rest, tmp_path):
+    out = copy(rest, tmp_path / "out")
+    table = read_tsv(out / "group/quality.tsv").assign(flag=["ok"] * 5 + ["weak"])
+    table.to_csv(out / "group/quality.tsv", sep="\t", index=False)
+    text = read_page(out).text
+    assert "1 participant has flagged networks" in text and "sub-02 (network3 is weak)" in text
+    assert "1 of the 6 failed a check" in text
 
 
 def test_dynamics_calibration_and_runs_without_a_task(people, tmp_path, caplog):

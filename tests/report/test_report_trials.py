@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from report_cases import AWKWARD, GROUP, amend, list_ticks, read_page, write_event_study
-from studies import compute, copy, read_metrics, read_predictions
+from studies import compute, copy, read_metrics, read_predictions, read_tsv
 
 from bids_decode.report import accuracy, drawing, parts, timeline, trials
 
@@ -37,7 +37,7 @@ def events(tmp_path_factory):
 def without_figures(monkeypatch):
     monkeypatch.setattr(parts, "FIGURES", {})
     monkeypatch.setattr(accuracy, "draw_confusion", lambda *_: None)
-    for name in ("controls", "confusion", "conditions", "people"):
+    for name in ("controls", "confusion", "people"):
         monkeypatch.setattr(trials, f"_draw_{name}", lambda *_: None)
 
 
@@ -61,9 +61,25 @@ def test_events_lead_with_the_trials_and_print_their_stored_scores(events):
     assert {"Above chance", "Above chance among conditions"} <= set(list_ticks(page))
     assert "Balanced accuracy on trials Accuracy on frames" in page.text
     for state, recall in metrics["recall"].items():
-        assert f"{recall:.1%}" in page.labels("states") and f"{100 * recall:.0f}" in page.labels("confusion")
-        assert state in page.labels("states") and state in page.text
+        assert f"{state} 40 {recall:.1%}" in page.text and f"{100 * recall:.0f}" in page.labels("confusion")
+        assert state in page.labels("confusion")
     assert page.tags.count("script") == 1
+
+
+def test_trials_in_a_browser(events, browse, tmp_path):
+    """The first screen explains its terms, people sort, and a dot leads to its person."""
+    scores = read_tsv(next(events.glob("group/*linear_participants.tsv"))).set_index("participant_id")["accuracy"]
+    best = scores.sort_values(kind="stable").index[-1]
+    browse(read_page(events, best.removeprefix("sub-")), f"{best}.html")
+    tab = browse(read_page(events))
+    assert tab.is_on_first_screen(".terms") and "Head motion was not checked" in tab.read(".caveat")[0]
+    assert "Balanced accuracy is" in tab.read(".terms")[0] and "AUC" not in tab.read("#result")[0]
+    for is_ascending in (True, False):
+        tab.click("#inputs .sortable th:last-child")
+        shown = scores[tab.read("#inputs .sortable td:first-child")]
+        assert shown.tolist() == sorted(scores, reverse=not is_ascending)
+    tab.follow("[id$=linear_people] .picture a:last-child")
+    assert tab.read("h1") == [best]
 
 
 @pytest.mark.parametrize("size", [{"n_people": 6}, {"n_people": 1, "n_runs": 6}])
@@ -79,7 +95,7 @@ def test_conditions_that_share_one_response_win_no_tick(tmp_path, without_figure
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        (permuted(p=0.2), "but the test of the trials does not confirm it"),
+        (permuted(p=0.2), "as the test of the trials does not confirm it"),
         (permuted(p=0.04, n_distinct=20), "can be arranged in only 20 ways"),
         (permuted(p=0.1, n_permutations=9), "Raise --permutations"),
         ({"permutation": None, "permutation_p": None}, "Whether it tells the conditions apart was not tested"),
@@ -120,7 +136,7 @@ def test_an_older_result_is_judged_over_all_states(events, tmp_path, without_fig
     (out / name).write_text(json.dumps(older | {"accuracy_interval": [0.98, 0.99], "n_units": 6}))
     amend(out / GROUP, results=[name])
     page = read_page(out)
-    assert "Above chance" in list_ticks(page) and "condition" not in page.text and FRAMES not in page.text
+    assert "Above chance" in list_ticks(page) and "mong conditions" not in page.text and FRAMES not in page.text
 
 
 def test_one_run_without_permutations(tmp_path):

@@ -6,11 +6,14 @@ import pytest
 from report_cases import GROUP, amend, read_page, write_parcel_study
 from studies import compute, copy, read_metrics
 
+from bids_decode.pipeline import console
 from bids_decode.report import accuracy, parts, wording
 
 CONTROLS = {"clock": 0.31, "linear": 0.62, "reordered": 0.79}
+IDLE = {"title": "LSTM", "carried_by": "linear", "controls": CONTROLS | {"without_network": 0.799}}
 SOUND = {
     "decoder": "lstm",
+    "calibration_error": 0.01,
     "accuracy": 0.8,
     "accuracy_interval": [0.75, 0.85],
     "chance": 0.3,
@@ -46,31 +49,35 @@ def say(scored, tmp_path, monkeypatch):
 
 def test_a_sound_result_is_stated_without_warnings(say):
     text = say()
-    for claim in ("in 80.0% of frames from people it had never seen", "chance is 30.0%", "95% CI 75.0% to 85.0%"):
+    for claim in ("in 80.0% of frames from people it had never seen", "commonest state gets 30.0%", "75.0% to 85.0%"):
         assert claim in text
-    assert "79.0% Reordered" in text and "62.0% Linear" in text and "31.0% Clock" in text
+    assert "from 80.0% to 79.0%" in text and "gets 62.0% against" in text and "runs gives 31.0%" in text
     assert "Better than a linear model" in text and "p = 0.030" in text
-    assert "does not clear the model" in text
+    assert "could still use slow changes" in text
     for warning in ("cannot separate", "does not show", "--test-filter-file", "Simulated", "Connectome"):
         assert warning not in text
-    questions = ["How well does it decode?", "Can I trust that?", "What in the brain carries it?", "What went in?"]
+    questions = ["What was found?", "How well does it decode?", "Can I trust that?", "What in the brain carries it?"]
     assert sorted(questions, key=text.index) == questions
 
 
 @pytest.mark.parametrize(
     ("changes", "said", "unsaid"),
     [
-        ({"clock_is_near": True}, "this design cannot separate brain from schedule", "A clock does not explain it"),
-        ({"accuracy_interval": [0.29, 0.9]}, "Over all frames, it is not shown to beat chance", "A clock does not"),
+        ({"clock_is_near": True}, "This design cannot separate brain from schedule", "does not explain it"),
+        ({"accuracy_interval": [0.29, 0.9]}, "Over all frames, it is not shown to beat chance", "does not explain it"),
         ({"states": ["a", "b", "rest"], "conditions": None}, "Fewer than two conditions", "Above chance"),
         ({"accuracy_interval": None, "p_against_linear": None}, "gives no interval", "The 95% interval over"),
-        ({"controls": CONTROLS | {"reordered": 0.6}}, "It depends on the order of blocks", "costs little"),
+        (
+            {"controls": CONTROLS | {"reordered": 0.6}},
+            "Main caveat. The frame decoder depends on the order",
+            "costs little",
+        ),
         ({"controls": CONTROLS | {"linear": 0.9}}, "Worse than a linear model", "Better than"),
         ({"p_against_linear": 0.2}, "Not shown to differ from a linear model", "Better than"),
         (
             {"clock_is_near": True, "orders": {"n_orders": 2, "n_runs_in_new_order": 0, "clock_by_order": 0.99}},
-            "a clock for each of the 2 block orders gets 99.0%, so this design cannot separate",
-            "gets 31.0%, so",
+            "gives the state away in 99.0% of frames",
+            "away in 31.0%",
         ),
         ({"n_units": 3}, "With only 3 participants, it is a rough estimate", "Above chance."),
         ({"decoder": "linear"}, "This decoder is the linear baseline", "Wilcoxon"),
@@ -86,7 +93,12 @@ def test_a_sound_result_is_stated_without_warnings(say):
         ({"split_by": "family"}, "cross-validation over family groups", "over participants"),
         ({"split_by": "run"}, "says nothing of other people", "people it had never seen"),
         ({"notes": ["Task is <confounded> with TR."]}, "Task is <confounded> with TR.", "&lt;"),
-        ({"lags": [4.0, 6.0], "lag_is_chosen": True}, "4 s or 6 s earlier", "0 s earlier"),
+        ({"lags": [4.0, 6.0], "lag_is_chosen": True}, "shifted by 4 s or 6 s", "not shifted"),
+        (IDLE, "The linear sequence model named", "The LSTM named"),
+        (IDLE | {"carried_by": "network"}, "without its neural network gets 79.9%", "linear sequence model"),
+        ({"decoder": "linear", "title": None, "carried_by": "linear"}, "The linear model named", "neural network"),
+        ({"latency": {"median_seconds": 4.5, "share_recognised": 0.9}}, "90.0% of the changes of state", "no change"),
+        ({"controls": CONTROLS | {"motion": 0.3}}, "Main caveat. No check raised a warning", "was not checked"),
         ({"title": "GRU"}, "The GRU named", "Hochreiter"),
         ({"title": None, "model_summary": "Unlike a GRU."}, "The LSTM named", "The GRU named"),
         ({"title": "toy rule", "decoder": "toy"}, "The decoder was a toy rule.", "LSTM"),
@@ -112,13 +124,23 @@ def test_the_score_across_orders_comes_first(say):
 
 def test_figures_print_the_stored_scores(scored):
     page, metrics = read_page(scored), read_metrics(scored)
-    wanted = [metrics["accuracy"], *(metrics["controls"][name] for name in ("reordered", "linear", "clock"))]
+    wanted = [
+        metrics["accuracy"],
+        metrics["controls"]["clock"],
+        metrics["orders"]["clock_by_order"],
+    ]  # and no row twice
     assert [label for label in page.labels("controls") if label[-3:-2] == "." and label[0].isdigit()] == [
         f"{100 * value:.1f}%" for value in wanted
     ]
     for recall in metrics["recall"].values():
         assert f"{100 * recall:.1f}%" in page.labels("states")
         assert f"{100 * recall:.0f}" in page.labels("confusion")
+
+
+def test_the_console_says_what_carried_the_result(scored, caplog):
+    latency = {"median_seconds": 4.5, "share_recognised": 0.9}
+    console.announce_scores("x", read_metrics(scored) | IDLE | {"latency": latency})
+    assert "the LSTM added nothing" in caplog.text and "after a median of 4.5 s" in caplog.text
 
 
 def test_rounding_misleads_nobody():

@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,10 +93,23 @@ def test_page_and_console_withhold_the_groups_tick(within, tmp_path, caplog, cha
     assert said in page.text and said in caplog.text and list_ticks(page) == []
 
 
+def test_regions_in_a_browser(within, browse):
+    tab = browse(read_page(within))
+    regions = read_tsv(next(within.glob("group/*trialsWithin_regions.tsv")))
+    ranked = regions.sort_values("balanced_accuracy", ascending=False)["region"].tolist()
+    assert tab.read("#brain .sortable td:first-child") == ranked
+    tab.click("#brain .sortable th:nth-child(3)")
+    assert tab.read("#brain .sortable td:first-child") == ranked[::-1]
+    assert len(tab.read("[id$=_regions] .picture a")) == 6 * len(regions)
+
+
 def test_a_participant_has_their_own_verdict(within):
     page = read_page(within, "02")
     metrics = json.loads(next(within.glob("sub-02/func/*trialsWithin_metrics.json")).read_text())
-    assert f"held-out balanced accuracy is {metrics['balanced_accuracy']:.1%} over 32 trials" in page.text
+    assert (
+        f"accuracy of {metrics['balanced_accuracy']:.1%}, where guessing gets 50.0%. That is over 32 trials"
+        in page.text
+    )
     assert page.text.index("Patterns") < page.text.index("Regions, each") < page.text.index("What the decoder relies")
     assert {"regions", "importance", "timeline"} <= page.kinds
     check_links(within, page)
@@ -114,7 +128,9 @@ def test_numbers_within_people_have_r_in_place_of_accuracy(within, tmp_path):
     page = read_page(out)
     for said in ("each trial's pain?", "a mean r of 0.31", "follows pain in 4 parcels", "highest score is 0.25"):
         assert said in page.text
-    assert "alanced accuracy" not in page.text and "Correlation (r)" in page.labels("regions")
+    assert "alanced accuracy" not in page.text.partition("Where are the files?")[
+        0
+    ] and "Correlation (r)" in page.labels("regions")
 
 
 def test_peaks_keep_their_signs_and_only_significant_ones_are_listed(across, tmp_path):
@@ -164,6 +180,16 @@ def test_unaligned_people_have_maps_on_their_own_pages(own_brains):
     levels = np.frombuffer(gzip.decompress(base64.b64decode(packed)), "i1")
     assert 0 < np.count_nonzero(levels) == light["n_significant"] < light["n_spheres"]
     check_links(own_brains, page)
+
+
+def test_maps_outside_mni_space_lie_on_the_persons_mean_image(own_brains):
+    (path,) = own_brains.glob("sub-02/func/*_desc-mean_boldref.nii.gz")
+    run = nib.load(next(own_brains.parent.glob("study/derivatives/*/sub-02/func/*run-1*_bold.nii.gz")))
+    mean = nib.load(path)
+    assert np.allclose(mean.affine, run.affine) and np.allclose(mean.get_fdata(), run.get_fdata().mean(-1), atol=30)
+    page = read_page(own_brains, "02")
+    greys = np.frombuffer(gzip.decompress(base64.b64decode(read_viewer(page)["background"])), "u1")
+    assert len(set(greys)) > 5 and "mean functional image of sub-02" in page.text
 
 
 def test_where_nothing_survives_the_whole_maps_are_shown_as_such(own_brains, tmp_path):
