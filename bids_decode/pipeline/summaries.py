@@ -80,7 +80,7 @@ def _summarise_participant(
     store, left_out = call.store, call.study.left_out
     runs = [_describe_run(call, signals, analyses) for signals in person.signals]
     alone = [own for own in analyses if own.settings.decoding.within_participant]
-    summary = study | {
+    summary: Record = study | {
         "participant": person.label,
         "left_out": {name: why for name, why in left_out.items() if name.split("_")[0] == f"sub-{person.label}"},
         "networks": person.networks and _describe_networks(person.networks),
@@ -121,6 +121,7 @@ def _name_mean_image(call: Call, person: Participant) -> dict[str, str]:
 
 def _add_mean_image(draft: Draft, path: Path, run: CheckedRun, space_name: str) -> None:
     space = name_space(VolumeSpace.of_file(run.run.bold), space_name)
+    assert isinstance(space, VolumeSpace)
     frames = compress(chain.from_iterable(space.stream(run.run.bold)), run.usable[run.timing.stored])
     mean = np.mean([frame.copy() for frame in islice(frames, N_MEAN_FRAMES)], axis=0)
     content = gzip.compress(space.to_image(mean).to_bytes(), 1, mtime=0)

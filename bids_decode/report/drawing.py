@@ -20,7 +20,7 @@ from matplotlib.markers import TICKDOWN
 from matplotlib.patches import Patch
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from matplotlib.transforms import offset_copy
+from matplotlib.transforms import ScaledTranslation, Transform
 
 from bids_decode.events import REST
 from bids_decode.report.wording import tick
@@ -188,9 +188,14 @@ def take_links(figure: Figure) -> list[tuple[str, float, float]]:
         for dots in [own for own in axes.collections if any(own.get_urls())]:
             axes.autoscale_view()
             places = (axes.transData - figure.transFigure).transform(np.ma.filled(dots.get_offsets(), np.nan))
-            links += [(page, x, 1 - y) for page, (x, y) in zip(dots.get_urls(), places, strict=True) if x + y > 0]
-            dots.set_urls(None)
+            links += [(str(page), x, 1 - y) for page, (x, y) in zip(dots.get_urls(), places, strict=True) if x + y > 0]
+            dots.set_urls([None])
     return links
+
+
+def _shift(axes: Axes, transform: Transform, right: float, up: float) -> Transform:
+    """By points, whatever the resolution at which the figure is saved."""
+    return transform + ScaledTranslation(right / 72, up / 72, axes.figure.dpi_scale_trans)
 
 
 def name_rows(axes: Axes, labels: Sequence[str]) -> None:
@@ -199,7 +204,7 @@ def name_rows(axes: Axes, labels: Sequence[str]) -> None:
     axes.set_yticks([])
     axes.yaxis.labelpad = 72 * measure(labels) + FONT_SIZE
     axes.spines["left"].set_visible(False)
-    beside = offset_copy(axes.get_yaxis_transform(), axes.get_figure(), -5, units="points")
+    beside = _shift(axes, axes.get_yaxis_transform(), -5, 0)
     for row, label in enumerate(labels):
         axes.text(0, row, label, transform=beside, ha="right", va="center_baseline")
 
@@ -207,13 +212,13 @@ def name_rows(axes: Axes, labels: Sequence[str]) -> None:
 def add_ruler(axes: Axes, label: str, *, n_steps: int = 8) -> None:
     """Turn the panel's frame off and number its x axis, in a fraction of the time that an axis takes."""
     (low, high), under = axes.get_xlim(), axes.get_xaxis_transform()
-    values = MaxNLocator(n_steps, steps=[1, 2, 5, 10]).tick_values(low, high)
+    values = np.array(MaxNLocator(n_steps, steps=[1, 2, 5, 10]).tick_values(low, high))
     values = values[np.isclose(values, values.clip(low, high), atol=0)]
     axes.set_axis_off()
     style: dict[str, Any] = {"color": MUTED, "transform": under, "clip_on": False, "scalex": False, "scaley": False}
     marked = list(range(1, len(values) + 1))
     axes.plot([low, *values, high], np.zeros(len(values) + 2), marker=TICKDOWN, markevery=marked, **RULER, **style)
-    lines = [offset_copy(under, axes.get_figure(), y=-points, units="points") for points in (14, 28)]
+    lines = [_shift(axes, under, 0, -points) for points in (14, 28)]
     for value in values:
         axes.text(value, 0, tick(value), transform=lines[0], ha="center")
     axes.text((low + high) / 2, 0, label, transform=lines[1], ha="center")

@@ -65,7 +65,7 @@ def draw_result(result: Result, basis: Basis, brain: Brain, found: dict[str, Map
     for name, maps in found.items():
         on = brains.see_through(brain) if name == "topfeatures" else brain
         charts[name] = brains.draw_maps(on, maps)
-    names = result.explanation.get("top_features")
+    names = result.explanation.get("top_features", [])
     if top := found.get("topfeatures"):
         colours = colour_networks(basis.names) if basis.kind == "networks" else colour_networks(names)
         figure = brains.draw_territories(brain, {"": top.values}, {name: colours[name] for name in names}, has_key=True)

@@ -16,7 +16,7 @@ from bids_decode.report.wording import is_known, number, percent
 from bids_decode.settings.decoders import DECODERS
 
 FEATURES = {"networks": "network", "atlas": "region", "parcels": "parcel", "voxels": "location", "clips": "voxel"}
-HEADLINES: dict[str, tuple[str, Callable[[float], str]]] = {
+HEADLINES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "accuracy": ("accuracy", percent),
     "balanced_accuracy": ("balanced accuracy", percent),
     "r": ("r =", number),

@@ -42,7 +42,7 @@ def _add_boxes(axes: Axes, starts: Any, widths: Any, span: tuple[Any, Any], **st
     """They leave the panel's limits as they are."""
     left, right, low, high = np.broadcast_arrays(*(np.asarray(own, float) for own in (starts, starts + widths, *span)))
     corners = np.transpose([[left, low], [left, high], [right, high], [right, low]], (2, 0, 1))
-    axes.add_collection(PolyCollection(corners, **style), autolim=False)
+    axes.add_collection(PolyCollection(list(corners), **style), autolim=False)
 
 
 def draw_run(root: Path, run: dict[str, Any], states: Sequence[str]) -> Chart:

@@ -190,7 +190,7 @@ def test_several_tasks_and_exclusions_in_a_browser(two_tasks, browse):
     assert "sub-04_task-y_run-1\t--exclude names it" in tab.read("#inputs tr")
     (methods,) = tab.read("#methods .prose")
     assert "Data from 3 participants (5 task runs" in methods and "3 runs were excluded by the investigators" in methods
-    assert "No runs remained for one participant" in methods and methods.count("Balanced accuracy was the mean") == 1
+    assert "No runs remained for one participant" in methods and methods.count("The decoder was a linear model") == 1
 
 
 def test_several_tasks_and_a_page_before_any_model(two_tasks):

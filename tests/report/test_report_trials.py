@@ -7,7 +7,7 @@ import pytest
 from report_cases import AWKWARD, GROUP, amend, list_ticks, read_page, write_event_study
 from studies import compute, copy, read_metrics, read_predictions, read_tsv
 
-from bids_decode.report import accuracy, drawing, parts, timeline, trials
+from bids_decode.report import accuracy, drawing, parts, timeline, trials, wording
 
 QUICK = ("--decoder", "linear", "--folds", 2, "--permutations", 200, "--no-explanation")
 TRIALS, FRAMES = "Which condition was each trial?", "What is the person doing in each frame?"
@@ -62,7 +62,7 @@ def test_events_lead_with_the_trials_and_print_their_stored_scores(events):
     assert "Balanced accuracy on trials Accuracy on frames" in page.text
     for state, recall in metrics["recall"].items():
         assert f"{state} 40 {recall:.1%}" in page.text and f"{100 * recall:.0f}" in page.labels("confusion")
-        assert state in page.labels("confusion")
+        assert wording.shorten(state, accuracy.LONGEST_IN_MATRIX) in page.labels("confusion")
     assert page.tags.count("script") == 1
 
 

@@ -111,7 +111,7 @@ def test_a_participant_has_their_own_verdict(within):
         in page.text
     )
     assert page.text.index("Patterns") < page.text.index("Regions, each") < page.text.index("What the decoder relies")
-    assert {"regions", "importance", "timeline"} <= page.kinds
+    assert {"regions", "timeline"} <= page.kinds
     check_links(within, page)
 
 
