@@ -17,7 +17,7 @@ TITLES = f"{NAME} results", f"{NAME} results of simulated data"
 NOT_IN_BIDS = [
     *("*.html", "figures", "group", "logs", "models", "work", "*Within*"),
     *(f"*_{suffix}.*" for suffix in ("basis", "frames", "predictions", "quality", "report", "statmap")),
-    *(f"*_{suffix}.*" for suffix in ("relmat", "summary", "timeseries", "trials")),
+    *(f"*_{suffix}.*" for suffix in ("boldref", "relmat", "summary", "timeseries", "trials")),
 ]
 
 
