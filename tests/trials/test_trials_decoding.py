@@ -12,6 +12,7 @@ from benchmarks.trials_data import cross_validate
 from bids_decode.decoders.trials.estimates import estimate_trials
 from bids_decode.decoders.trials.folds import cut_stretches, split
 from bids_decode.decoders.trials.model import TrialModel, fit, predict
+from bids_decode.decoders.trials.noise import fit_basis
 from bids_decode.evaluation.trials.controls import score_controls
 from bids_decode.evaluation.trials.permutation import run_permutations
 
@@ -47,6 +48,23 @@ def test_one_run_is_decoded_in_stretches():
     accuracy, p = analyse(runs, folds=[cut_stretches(runs[0])])
     assert accuracy > 0.85
     assert p == 1 / 40
+
+
+def test_far_more_features_than_frames_are_decoded():
+    runs = make_runs(0, 2, 4, 4, spacing=30, durations=(22.0,), n_features=500, effect=0.5, common=0.5)
+    assert decode(runs, 4).balanced_accuracy > 0.9
+
+
+def test_a_new_run_is_whitened_like_few_training_frames():
+    training, new = np.random.default_rng(0).normal(size=(2, 60, 300))
+    assert np.var(new @ fit_basis([training])) < 3  # the training frames' is 1
+
+
+def test_patterns_that_are_fainter_than_in_training_are_decoded():
+    rng, onsets, labels = np.random.default_rng(0), np.arange(10, 280, 30.0), np.arange(9) % 3
+    patterns = make_patterns(rng, n_features=60, effect=1, common=1)
+    runs = [make_run(rng, onsets, np.full(9, 20.0), labels, size * patterns) for size in (2, 2, 0.15)]
+    assert np.mean(predict(fit(runs[:2], 3, RESPONSE), runs[2]).argmax(axis=1) == labels) > 0.75
 
 
 @pytest.mark.parametrize("delay", [-5, 0, 3])

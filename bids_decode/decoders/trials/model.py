@@ -22,7 +22,7 @@ from bids_decode.decoders.trials.design import (
     model_others,
 )
 from bids_decode.decoders.trials.noise import Whitened, fit_basis, whiten
-from bids_decode.decoders.trials.patterns import Sums, add_up, fit_patterns
+from bids_decode.decoders.trials.patterns import TINY, Sums, add_up, fit_patterns
 from bids_decode.decoders.trials.screening import select_features
 from bids_decode.errors import DataError
 
@@ -30,6 +30,8 @@ DELAY_SPREAD = 3.0  # seconds; the SD of the prior on the delay, which matters o
 N_PARTS = 4  # of the training data, for the cross-validation within it
 TEMPERATURE = 0.8  # b; below 1 because mean-field inference ignores its doubt about the neighbours
 N_SWEEPS = 30
+FULL_SIZE = 0.8  # of the patterns' expected size: a run that shows this much is taken to hold them in full
+LEAST_SIZE = 0.01  # keeps the order of the conditions where a run shows nothing of the patterns
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,23 @@ def predict(model: TrialModel, run: TrialRun) -> np.ndarray:
     whitened = whiten(run, run.values[:][:, arrays["features"]] @ arrays["basis"])
     R, Y = separate(whitened, Response(arrays["response"], config["step"]), common, config["delay"])
     R[:, run.withheld] = 0
-    E, G = R.T @ Y @ arrays["weights"], arrays["patterns"] @ arrays["weights"]
+    E, S, G = R.T @ Y @ arrays["weights"], R.T @ R, arrays["patterns"] @ arrays["weights"]
+    size = _measure_size(E, S, G)
     probabilities = np.zeros((len(run.onsets), config["n_conditions"]))
-    probabilities[:, arrays["conditions"]] = infer(E, R.T @ R, G, config["temperature"])
+    probabilities[:, arrays["conditions"]] = infer(size * E, S, size**2 * G, config["temperature"])
     return probabilities
+
+
+def _measure_size(E: np.ndarray, S: np.ndarray, G: np.ndarray) -> float:
+    """The factor, up to 1, by which the patterns are fainter in this run than the model expects.
+
+    It is the slope tr(Z'E) / tr(Z'S Z G), where Z gives each trial the condition with the most evidence. A model that
+    has seen few trials takes much of their noise for patterns. If it expected more than twice what is there, it would
+    give all trials one condition, which explains a run without any pattern, as the common response absorbs it.
+    """
+    best = E.argmax(axis=1)
+    slope = E.max(axis=1).sum() / ((S * G[np.ix_(best, best)]).sum() + TINY)
+    return float(np.clip(slope / FULL_SIZE, LEAST_SIZE, 1))
 
 
 def infer(E: np.ndarray, S: np.ndarray, G: np.ndarray, temperature: float) -> np.ndarray:

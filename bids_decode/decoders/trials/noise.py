@@ -18,12 +18,16 @@ ABSORBED = 1e-6  # share of a regressor's norm below which only rounding error i
 
 
 def fit_basis(signals: Iterable[np.ndarray], floor: float = VARIANCE_FLOOR) -> np.ndarray:
-    """(n_features, n_features) principal components of the pooled runs, scaled to a mean variance of 1."""
+    """(n_features, n_features) principal components of the pooled runs, scaled to a mean variance of 1.
+
+    Sampling alone spreads the variances by about n_features / n_frames of their mean, so the floor is at least that.
+    A lower one would raise the components that these few frames happen to lack, and a new run would be mostly those.
+    """
     gram, n_frames = np.zeros(()), 0
     for values in signals:
         gram, n_frames = gram + (values.T @ values).astype(float), n_frames + values.any(axis=1).sum()
     variances, vectors = np.linalg.eigh(gram / max(n_frames, 1))
-    floored = variances + floor * variances.mean() + 1e-12
+    floored = variances + max(floor, len(gram) / max(n_frames, 1)) * variances.mean() + 1e-12
     return (vectors / np.sqrt(floored * max(np.mean(variances / floored), 1e-3))).astype(np.float32)
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from bids_decode.evaluation.fitting import Fit
 
 # Raise one when its stage gives other numbers for the same inputs.
-TRAINING_REVISION = EVALUATION_REVISION = 5
+TRAINING_REVISION = EVALUATION_REVISION = 6
 
 
 def qualify_result(entities: dict[str, str], decoding: Decoding) -> dict[str, str]:
