@@ -15,7 +15,7 @@ from scipy import sparse
 from bids_decode.errors import DataError, UsageError
 from bids_decode.features.base import MESH_PARTS, Features, check_fits
 from bids_decode.features.reading import count_summary_bytes, read_cleaned, stash_summary
-from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.inputs.inspection import CheckedRun, name_kind
 from bids_decode.inputs.study import Study, group_by_participant
 from bids_decode.networks.maps import FEWEST_LOCATIONS, MIN_REPEATABILITY, scale_to_peak
 from bids_decode.outputs import names
@@ -190,7 +190,7 @@ class Networks(Features):
             "participants": list(cohort),
             "contents": list(map(store.identify, runs)),
             "rank": template.rank,
-            "from": "rest" if all(run.run.is_rest for run in runs) else "task",
+            "from": name_kind(runs),
         }
         if template.repeatability is not None:
             about["repeatability"] = template.repeatability.round(3).tolist()

@@ -43,6 +43,11 @@ class TimedRun:
 Timed = TypeVar("Timed", bound=TimedRun)
 
 
+def name_kind(runs: Sequence["CheckedRun"]) -> str:
+    """What to call these runs."""
+    return "task" if any(run.holds_task for run in runs) else "rest"
+
+
 def with_blocks(runs: Sequence[Timed], people: Sequence[str], max_gap: float) -> list[Timed]:
     """The runs, with the rows of each block as one trial."""
     rows = [[*run.trials, *(row for row in run.nuisance if not row.is_selected)] for run in runs]
@@ -72,6 +77,11 @@ class CheckedRun(TimedRun):
     @property
     def participant(self) -> str:
         return self.run.participant
+
+    @property
+    def holds_task(self) -> bool:
+        """A rest run that is decoded holds one only if it has events."""
+        return bool(self.rows) if self.run.is_decoded_rest else not self.run.is_rest
 
     @property
     def onsets(self) -> np.ndarray:

@@ -15,6 +15,7 @@ class Run:
     entities : those that tell source runs apart, in BIDS order
     space : entities that say where the data lie: space, cohort, res, den, seg
     bold : an image or a parcel table, or the left and right GIFTI files
+    is_decoded_rest : a rest run that is treated as a task run, so that `is_rest` is False
     events : an events table, or the HCP's EV files; empty where there is none
     sidecars : JSON files of the preprocessed data, the nearest last
     source_sidecars : those of the fMRIPrep images from which the data may have been made
@@ -24,6 +25,7 @@ class Run:
     space: dict[str, str]
     bold: tuple[Path, ...]
     is_rest: bool
+    is_decoded_rest: bool = False
     mask: Path | None = None
     confounds: Path | None = None
     events: tuple[Path, ...] = ()

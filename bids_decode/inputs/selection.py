@@ -59,7 +59,10 @@ def choose_runs(index: Index, participants: Sequence[str], selection: Selection,
     is_rest_only = bool(copies) and all(run.is_rest for run in named or _with_others(index, copies))
     if not is_rest_only or not preference.keeps_rest or any(run.events for run in named):
         decoded = {run.name for run in (named or copies if is_rest_only else named)}
-        copies, is_rest_only = [replace(run, is_rest=False) if run.name in decoded else run for run in copies], False
+        copies = [
+            replace(run, is_rest=False, is_decoded_rest=run.is_rest) if run.name in decoded else run for run in copies
+        ]
+        is_rest_only = False
     training = read_filter(selection.bids_filter_file)
     filters = [training, read_filter(selection.test_filter_file)] if selection.test_filter_file else [training]
     allowed = [run for run in copies if run.name not in excluded]

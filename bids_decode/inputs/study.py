@@ -113,7 +113,7 @@ def check_study(
             network_runs[label] = [run for run in tasks[label] if run.run.scan == first]
             tasks[label] = [run for run in tasks[label] if run.run.scan != first]
             left_out |= {
-                run.name: "with --causal and no rest run, it gives the networks" for run in network_runs[label]
+                run.name: "with --causal and no separate rest run, it gives the networks" for run in network_runs[label]
             }
     tasks = {label: own for label, own in tasks.items() if own}
     if not tasks and not problems.errors:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bids_decode.events import REST
 from bids_decode.inputs.flavours import describe_space
-from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.inputs.inspection import CheckedRun, name_kind
 from bids_decode.inputs.participants import find_fault
 from bids_decode.inputs.study import Study
 from bids_decode.outputs.dataset import NAME
@@ -68,15 +68,16 @@ def announce_study(call: Call) -> None:
     logger.info(
         "Using %d %s run(s) of %d participant(s): %s.",
         len(study.runs),
-        "rest" if study.is_rest_only else "task",
+        name_kind(study.runs),
         len(study.tasks),
         data,
     )
     for name, reason in study.left_out.items():
         logger.warning("%s is left out: %s.", name, reason)
-    if without := [label for label, runs in study.network_runs.items() if not runs[0].run.is_rest]:
+    if without := [label for label, runs in study.network_runs.items() if name_kind(runs) == "task"]:
         logger.warning(
-            "%d participant(s) have no rest run; their networks come from task runs, without labels.", len(without)
+            "%d participant(s) have no separate rest run; their networks come from task runs, without labels.",
+            len(without),
         )
     lag = settings.labelling.nominal_lag
     notes = [f"{run.name}: {'; '.join(own)}." for run in study.runs if (own := run.list_notes(lag))]

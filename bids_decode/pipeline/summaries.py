@@ -17,7 +17,7 @@ import pandas as pd
 from bids_decode.events import REST
 from bids_decode.inputs.datasets import generated_by, read_description
 from bids_decode.inputs.flavours import describe_space
-from bids_decode.inputs.inspection import CheckedRun
+from bids_decode.inputs.inspection import CheckedRun, name_kind
 from bids_decode.outputs import names
 from bids_decode.outputs.dataset import is_simulated
 from bids_decode.outputs.maps import name_space
@@ -133,7 +133,7 @@ def _describe_networks(networks: PersonalNetworks) -> dict[str, Any]:
         "maps": list(map(networks.store.relative, networks.files)),
         "quality": networks.store.relative(networks.slot.path.with_suffix(".tsv")),
         "flags": networks.slot.read()["Flags"],
-        "from": "rest" if networks.runs[0].run.is_rest else "task",
+        "from": name_kind(networks.runs),
         "runs": [run.name for run in networks.runs],
     }
 

@@ -48,7 +48,7 @@ def test_rest_with_an_events_table_of_only_a_header_is_rest(tmp_path, capsys):
     for path in tmp_path.glob("sub-*/func/*restEO*"):
         write(path, "onset\tduration\ttrial_type\n")
     table, messages = dry_run(capsys, tmp_path)
-    assert "sub-01_task-restEO" in table.index and "no rest run" not in messages
+    assert "sub-01_task-restEO" in table.index and "no separate rest run" not in messages
 
 
 @pytest.mark.parametrize("space", ["scanner", "session"])

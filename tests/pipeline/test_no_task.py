@@ -46,6 +46,8 @@ def test_rest_runs_are_listed_and_called_rest_at_both_levels(small_study, small_
     assert len(listed) >= 4
     assert "cannot reliably tell a run with no task" in messages
     assert "calibration" not in record["tables"]
+    assert "rest run(s)" in messages and "task run" not in messages
+    assert json.loads((out / "group/summary.json").read_text())["networks_from_task"] == []
 
     alone = compute(small_study, tmp_path / "alone", *options, "--participant-label", "01", level="participant")
     assert read_sidecars(alone)[0]["NoTaskProbability"] == pytest.approx(read_sidecars(out)[0]["NoTaskProbability"])
