@@ -60,6 +60,27 @@ def logging_to(folder: Path) -> Iterator[None]:
         handler.close()
 
 
+@contextlib.contextmanager
+def sparing_repeats() -> Iterator[None]:
+    """While people are decoded alone, the console shows lines that name one, and each warning once. The log has all."""
+    warned: set[str] = set()
+
+    def is_news(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            return message.startswith("sub-")
+        is_new = message not in warned
+        warned.add(message)
+        return is_new
+
+    consoles = [handler for handler in logger.handlers if not isinstance(handler, logging.FileHandler)]
+    with contextlib.ExitStack() as stack:
+        for handler in consoles:
+            handler.addFilter(is_news)
+            stack.callback(handler.removeFilter, is_news)
+        yield
+
+
 def announce_study(call: Call) -> None:
     settings, study, datasets = call.settings, call.study, call.store.datasets
     for name, root in datasets.roots.items():
@@ -105,7 +126,7 @@ def _announce_setting(name: str, record: Record) -> None:
 
 
 def announce_scores(name: str, record: Record) -> None:
-    logger.info("%s: %s", name, record["model_summary"])
+    logger.log(logging.DEBUG if record["within"] else logging.INFO, "%s: %s", name, record["model_summary"])
     _announce_setting(name, record)
     if "r" in record:
         logger.info("%s: %s", name, judge_ratings(record))

@@ -43,9 +43,11 @@ def run_level(bids_dir: Path, output_dir: Path, level: str, settings: Settings) 
 
 
 def _run_call(call: Call) -> None:
-    calls = call.parts if call.settings.decoding.within_participant else [call, *call.parts]
     work_on_parts(call, _run_stages)
-    finished = [work for own in calls if (work := _run_stages(own))]
+    works = [] if call.settings.decoding.within_participant else [_run_stages(call)]
+    with console.sparing_repeats():
+        works += map(_run_stages, call.parts)
+    finished = [work for work in works if work]
     if call.is_whole:
         pooled = pool_people(call, finished) if call.at_group and call.parts else []
         for slot in pooled:

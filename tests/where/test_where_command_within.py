@@ -127,6 +127,15 @@ def test_a_persons_model_is_applied_to_their_new_run(everything, tmp_path):
     assert found["training"] == "applied" and found["n_trials"] == 12 and found["balanced_accuracy"] > 0.8
 
 
+def test_the_console_repeats_no_line_for_each_person_but_the_log_has_all(study, atlas, tmp_path, capsys):
+    out = compute(study, tmp_path / "out", *WITHIN, *TWO, "--atlas", atlas, "--no-explanation")
+    lines, log = capsys.readouterr().err.splitlines(), next(out.glob("logs/*.log")).read_text()
+    assert len(set(lines)) == len(lines)
+    assert sum("folds are used" in line for line in lines) == 1
+    assert sum("balanced accuracy" in line for line in lines if line.startswith("sub-")) == 2
+    assert log.count("folds are used") == log.count("Networks and signals") == 2
+
+
 def test_people_with_one_run_or_fewer_conditions_are_kept_and_those_with_one_left_out(mixed, atlas, tmp_path, capsys):
     out = compute(mixed, tmp_path / "out", *WITHIN, "--mask", atlas)
     people, found = read_table(out, "participants").set_index("participant_id"), read_group(out)
