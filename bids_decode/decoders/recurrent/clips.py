@@ -11,6 +11,7 @@ from bids_decode.decoders.reordering import bridge_gaps, shuffle_blocks
 from bids_decode.samples import UNSCORED, Samples
 
 BATCH_SIZE = 32
+SPLICED_BATCH_SIZE = 16  # these clips are longer
 N_SPLICED_FRAMES, MOST_PASSES = 150_000, 20  # blocks are shuffled anew until so many frames are in line
 N_NOISE_FRAMES = 32_768  # in a bank of noise, since drawing it afresh would take a fifth of each step
 
@@ -45,7 +46,7 @@ def splice_clips(runs: Sequence[Samples], *, n_frames: int, rng: np.random.Gener
     order = np.concatenate([shuffle_blocks(blocks, rng) for _ in range(n_passes)])
 
     def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        frames = order.take(rng.integers(len(order), size=(BATCH_SIZE, 1)) + np.arange(n_frames), mode="wrap")
+        frames = order.take(rng.integers(len(order), size=(SPLICED_BATCH_SIZE, 1)) + np.arange(n_frames), mode="wrap")
         return values[frames], labels[frames]
 
     return draw

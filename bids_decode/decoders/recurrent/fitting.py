@@ -29,12 +29,14 @@ class TrainingSetup:
     shape : the arguments of `Network` that the recipe decides; the plan gives the cell and the outputs
     draw_clips : gives (batch, n_frames, n_inputs) inputs, and (batch, n_frames) states or traits
     validation : runs whose values are the network's inputs, and whose targets are on the clips' scale
+    n_scores : how many of the inputs, at their start, score the states; another model's weights for them are no use
     """
 
     shape: dict[str, Any]
     schedule: Schedule
     draw_clips: DrawClips
     validation: Sequence[Samples]
+    n_scores: int = 0
 
 
 def fit_network(setup: TrainingSetup, plan: Plan, start: Network | None) -> tuple[Network, History, Search]:
@@ -91,7 +93,7 @@ def _fit_shape(
         torch.default_generator.manual_seed(plan.seed)
         network = Network(n_outputs=plan.n_states or 1, **shape)
         if start is not None:
-            _copy_cells(start, network)
+            _copy_cells(start, network, shape["n_inputs"] - setup.n_scores)
         history = train(
             network.to(plan.device),
             draw_batch=draw_batch,
@@ -104,9 +106,8 @@ def _fit_shape(
 
 
 @torch.no_grad()
-def _copy_cells(source: Network, network: Network) -> None:
-    """Copy the recurrent weights, but for those that read the scores of the source's own states."""
-    n_shared = source.cells.input_size - (0 if source.taps is None else source.head.out_features)
+def _copy_cells(source: Network, network: Network, n_shared: int) -> None:
+    """Copy the recurrent weights, but of those that read the inputs only the last `n_shared`."""
     for (name, own), given in zip(network.cells.named_parameters(), source.cells.parameters(), strict=True):
         columns = slice(-n_shared, None) if name.startswith("weight_ih_l0") else slice(None)
         own[..., columns] = given[..., columns]

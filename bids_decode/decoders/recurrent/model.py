@@ -17,6 +17,7 @@ from bids_decode.decoders.recurrent.recipe import Recipe
 from bids_decode.decoders.recurrent.states import StateRecipe
 from bids_decode.decoders.recurrent.traits import TraitRecipe
 from bids_decode.decoders.sequence.model import Advance, SequenceModel
+from bids_decode.decoders.sequence.pooled import PLAIN
 from bids_decode.decoders.sequence.timing import match_tr, resample
 from bids_decode.decoders.units import hold_out_scored
 from bids_decode.errors import UsageError
@@ -24,7 +25,7 @@ from bids_decode.samples import Samples, group_alike
 from bids_decode.stash import copy_to_cpu, select
 
 NETWORK = "network."
-KEPT_IN_FINE_TUNING = ("features", "basis", "loadings")
+KEPT_IN_FINE_TUNING = ("features", "basis")
 SAME_TR_SECONDS = 0.01  # TRs that differ by less count as one
 
 
@@ -89,6 +90,14 @@ class RecurrentModel(SequenceModel):
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return copy_to_cpu(self.network.state_dict(prefix=NETWORK)) | super().tensors()
+
+    def without_network(self) -> Self | None:
+        plain = select(self.arrays, PLAIN)
+        if not plain:
+            return None
+        model = type(self)(self.config, self.arrays | plain)
+        model.network = self.network  # it runs, and gets no weight
+        return model
 
     def predict(self, runs: Sequence[Samples]) -> list[np.ndarray]:
         results = {}

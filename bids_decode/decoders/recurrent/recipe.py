@@ -16,9 +16,9 @@ from bids_decode.samples import Samples
 Step = Callable[[np.ndarray], np.ndarray]
 
 SIZE = {"n_layers": 1, "hidden_size": 48}  # small, as the network only corrects a linear model
-FRAMES_PER_STEP = 30  # of the training data, for each step of training
-FEWEST_STEPS, MOST_STEPS = 100, 1000
-N_CHECKS = 10  # of the validation loss, in one fit
+FRAMES_PER_STEP = 60  # of the training data, for each step of training
+FEWEST_STEPS, MOST_STEPS = 100, 500
+N_CHECKS = 5  # of the validation loss, in one fit
 
 
 @dataclass

@@ -1,160 +1,142 @@
-"""The default recipe for states: linear scores, an LSTM that corrects them, and a chain of durations."""
+"""The default recipe for states: linear scores, a network that adds what they miss, and the temporal stage."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax
 
 from bids_decode.decoders.plan import Plan
-from bids_decode.decoders.recurrent import clips
+from bids_decode.decoders.recurrent import clips, fluctuations
 from bids_decode.decoders.recurrent.fitting import DrawClips, TrainingSetup
 from bids_decode.decoders.recurrent.recipe import FEWEST_STEPS, Recipe, Step, set_up_training
-from bids_decode.decoders.sequence import whitening
-from bids_decode.decoders.sequence.discriminant import ABSENT, DRIFT_DEGREE, fit_discriminant
+from bids_decode.decoders.sequence import pooled, whitening
+from bids_decode.decoders.sequence.discriminant import ABSENT
 from bids_decode.decoders.sequence.features import indicate
 from bids_decode.decoders.sequence.model import Advance
-from bids_decode.decoders.temporal import blending, durations
-from bids_decode.samples import UNSCORED, Samples, group_alike
+from bids_decode.decoders.temporal import blending, durations, weighing
+from bids_decode.decoders.temporal.stage import TemporalStage
+from bids_decode.samples import Samples
 
-BETA = "pace"  # the name of the chain's inverse temperature in model files
 COMPONENT_GAIN = 0.5  # the scores have a spread of 1
 SCORE_NOISE = 0.1  # SD of the white noise that training adds to the scores
 COMPONENT_NOISE, SLOW_SECONDS = 0.25, 14.0  # and to the components, with as much again that changes this slowly
 SPLICED_SECONDS, UNBROKEN_SECONDS = 72.0, 40.0  # a clip spans a few blocks, or a few haemodynamic responses
-SHORTEST_BLOCK_SECONDS = 10.0  # anything briefer is an event, whose response overlaps the next
 FILTER_SECONDS = 16.0  # of the network's filter over the scores: about one haemodynamic response
 SETTLING_SECONDS = 10.0  # that the causal cleaner needs at the start of a run
-MAX_TEMPERING_RUNS = 32  # enough to choose among five temperatures
 N_COUNTED_BATCHES = 50  # from which the share of each state in the clips is estimated
 FEWEST_EVENT_STEPS = 300  # undoing overlapping responses takes longer to learn
-# Where everyone shares one order of blocks, validation would reward the network for what it learns of each
-# block's position. So its weight beside the chain is fixed: inside the chain, or after it when causal.
-NETWORK_IN_CHAIN = 0.04
-NETWORK_AFTER_CHAIN = 0.3
+# With fewer orders of blocks, validation would reward the network for what it learns of each block's position.
+FEWEST_ORDERS = 3
+FLUCTUATION_ERRORS = 3.0  # standard errors by which the first layer must add to the linear scores, or it is left out
 
 
 class StateRecipe(Recipe):
-    """The network reads each state's linear score, and then the run's whitened components."""
+    """The network reads each state's score, and then the run's whitened components.
+
+    That score is the linear one, plus that of the fluctuations if they help. The latter then also follows by itself.
+    """
 
     def prepare(self, training: Sequence[Samples], validation: Sequence[Samples], plan: Plan) -> TrainingSetup:
-        assert plan.n_states is not None
         runs = [*training, *validation]
         if "basis" not in self.arrays:
             self.arrays |= whitening.fit_components(runs)
-        pairs = [whitening.whiten_features(run, self.arrays, causal=self.causal) for run in runs]
-        features, components = zip(*pairs, strict=True)
-        whitened = [replace(run, values=values) for run, values in zip(runs, features, strict=True)]
-        linear = fit_discriminant(whitened, plan.n_states, seed=plan.seed, drift_degree=DRIFT_DEGREE)
-        self.arrays |= {
-            "weights": linear.weights,
-            "bias": linear.bias,
-            "prior": linear.prior,
-            "blocks": durations.count_blocks(runs),
-            "score_scale": np.array([np.concatenate(linear.held_out).std(axis=1).mean() + 1e-6], np.float32),
-        }
-        # The final fit scores its own training runs too well, and the network would learn to trust that.
+        linear = pooled.fit_pooled(runs, self.arrays["basis"], plan)
+        self.arrays |= linear.arrays
+        self._has_blocks = durations.has_blocks(self.arrays["blocks"], plan.rest)
+        self._may_rise = len({_list_order(run, plan.rest) for run in runs}) >= FEWEST_ORDERS
+        # The final fits score their own training runs too well, and the network would learn to trust that.
+        own = [replace(run, values=values) for run, values in zip(runs, linear.components, strict=True)]
+        extra = self._fit_fluctuations(own, linear.held_out, plan) if self._has_blocks and validation else None
+        totals = np.concatenate(linear.held_out) + (np.concatenate(extra) if extra else 0)
+        self.arrays["score_scale"] = np.array([totals.std(axis=1).mean() + 1e-6], np.float32)
         encoded = [
-            replace(run, values=self._join(scores, own, run.usable))
-            for run, scores, own in zip(runs, linear.held_out, components, strict=True)
+            replace(run, values=self._join(linear.held_out[n], extra[n] if extra else None, run.values[:], run.usable))
+            for n, run in enumerate(own)
         ]
-        self._has_blocks = _has_blocks(self.arrays["blocks"], plan.rest)
-        self.arrays[BETA] = np.array([self._choose_beta(encoded[:: math.ceil(len(runs) / MAX_TEMPERING_RUNS)])])
         training, validation = encoded[: len(training)], encoded[len(training) :]
         tr = float(np.median([run.tr for run in runs]))
         n_taps = 2 * round(FILTER_SECONDS / tr / 2) + 1
         draw, fewest = self._sample(training, tr, plan), FEWEST_STEPS if self._has_blocks else FEWEST_EVENT_STEPS
-        return set_up_training(training, validation, draw, plan, n_taps=n_taps, fewest_steps=fewest)
+        setup = set_up_training(training, validation, draw, plan, n_taps=n_taps, fewest_steps=fewest)
+        return replace(setup, n_scores=self._n_scores)
 
     def finish(self, validation: Sequence[Samples], outputs: Sequence[np.ndarray], training: str) -> str:
-        # Rows mix the chain, the network and the linear scores; validation weighs the rows.
-        if self._has_blocks:
-            mixes, weights = np.array([[1, NETWORK_AFTER_CHAIN * self.causal, 0]]), np.array([0.7])
-            taught = f"clips of {SPLICED_SECONDS:g} s, spliced from training blocks in random order"
-        else:
-            mixes, weights = np.eye(3), np.array([0.1, 0.7, 0.2])
-            taught = f"clips of {UNBROKEN_SECONDS:g} s in which the states' names were exchanged at random"
+        self.arrays |= {pooled.PLAIN + name: self.arrays[name] for name in pooled.WEIGHED}
         if validation:
-            evidence, labels = self._gather_scored(validation, outputs)
-            weights = blending.fit_weights(evidence @ mixes.T, labels, self.arrays["prior"], weights)
-        self.arrays["blend"] = weights @ mixes
-        parts = zip(("that model", "the network", "the linear scores"), self.arrays["blend"], strict=True)
-        final = " and ".join(f"{name} by {weight:.2f}" for name, weight in parts if weight)
-        inside = "" if self.causal else f", and the network's output at a weight of {NETWORK_IN_CHAIN:g},"
-        return (
-            f"{training} on {taught}. It read {self.arrays['basis'].shape[1]} principal components, whitened by "
-            f"the covariance of {'the past frames of ' * self.causal}each run, and the scores of a shrinkage linear "
-            "discriminant. A semi-Markov model of how long each state lasts, which holds no order of states, "
-            f"pooled those scores{inside} over time. The final log probabilities weigh {final or 'none of them'}."
-        )
+            runs = [replace(run, values=self._scores(run.values[:])) for run in validation]
+            outputs = [output - self.arrays["clip_prior"] for output in outputs]
+            if self._has_blocks:
+                self.arrays |= weighing.weigh_for_blocks(self._stage, runs, outputs, may_rise=self._may_rise).arrays
+            else:
+                self.arrays |= weighing.weigh_for_events(self._stage, runs, outputs).arrays
+        return self._describe(training, is_validated=bool(validation))
 
     def encode(self, run: Samples) -> np.ndarray:
         features, components = whitening.whiten_features(run, self.arrays, causal=self.causal)
-        return self._join(features @ self.arrays["weights"] + self.arrays["bias"], components, run.usable)
+        extra = fluctuations.score_run(self.arrays, components, run.tr) if "filters" in self.arrays else None
+        return self._join(features @ self.arrays["weights"] + self.arrays["bias"], extra, components, run.usable)
 
     def decode(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
-        return self._blend(self._gather_evidence(inputs, outputs, usable, tr))
+        return self._stage.apply(self._scores(inputs), usable, tr, outputs - self.arrays["clip_prior"])
 
     def stream(self, step_network: Step, tr: float) -> Advance:
-        arrays, track = self.arrays, durations.track_states(self._chains(tr))
+        arrays, step_stage = self.arrays, self._stage.stream(tr)
         whitener = whitening.RunningWhitener(arrays["basis"].shape[1], tr)
+        step_extra = fluctuations.stream_scores(arrays, tr) if "filters" in arrays else lambda components: None
         through = arrays["loadings"] @ arrays["weights"]
 
         def advance(values: np.ndarray, usable: bool) -> np.ndarray:
             components = values @ arrays["basis"]
             own = whitener.push(components[None])[0]
             scores = values @ arrays["weights"] + (own - components) @ through + arrays["bias"]
-            inputs = self._join(scores, own, np.array(usable))
-            scores, network = self._scores(inputs), step_network(inputs) - arrays["clip_prior"]
-            chained = track(blending.temper(scores, 0.0, beta=arrays[BETA][0]))
-            return self._blend(blending.stack_evidence(chained, network, scores, arrays["prior"]))
+            inputs = self._join(scores, step_extra(own), own, np.array(usable))
+            return step_stage(self._scores(inputs), usable, step_network(inputs) - arrays["clip_prior"])
 
         return advance
 
-    def _blend(self, evidence: np.ndarray) -> np.ndarray:
-        return softmax(evidence @ self.arrays["blend"] + self.arrays["prior"], axis=-1)
+    @property
+    def _stage(self) -> TemporalStage:
+        return TemporalStage.of(self.arrays, causal=self.causal)
 
-    def _join(self, scores: np.ndarray, components: np.ndarray, usable: np.ndarray) -> np.ndarray:
-        """The network's (..., n_states + n_components) inputs. `_scores` takes the scores out again."""
-        scores = (scores - scores.mean(axis=-1, keepdims=True)) * (usable[..., None] / self.arrays["score_scale"])
-        return np.concatenate([scores, COMPONENT_GAIN * components], axis=-1)
+    @property
+    def _n_scores(self) -> int:
+        return len(self.arrays["prior"]) * (2 if "filters" in self.arrays else 1)
+
+    def _fit_fluctuations(self, runs: list[Samples], linear: list[np.ndarray], plan: Plan) -> list[np.ndarray] | None:
+        """Keep the first layer if its held-out scores add to the `linear` ones, and return them."""
+        prior = self.arrays["prior"]
+        arrays, held_out = fluctuations.fit_filters(runs, len(prior), seed=plan.seed)
+        scored = np.concatenate([run.scored for run in runs])
+        labels = np.concatenate([run.labels for run in runs])[scored]
+        evidence = np.stack([np.concatenate(linear), np.concatenate(held_out)], axis=-1)[scored]
+        weight = float(blending.fit_weights(evidence, labels, prior, np.array([1.0, 0.0]))[1])
+        neither, means, both = (
+            log_softmax(evidence @ weights + prior, axis=1)[np.arange(len(labels)), labels]
+            for weights in ([0, 0], [1, 0], [1, weight])
+        )
+        if not weighing.is_clear(both - means, runs, n_errors=FLUCTUATION_ERRORS):
+            return None
+        # Where fluctuations say more than means, little is left without the network, whatever the orders.
+        self._may_rise |= bool((both - means).sum() > (means - neither).sum())
+        self.arrays |= arrays | {name: weight * arrays[name] for name in ("filter_gains", "filter_bias")}
+        return [weight * scores for scores in held_out]
+
+    def _join(
+        self, linear: np.ndarray, extra: np.ndarray | None, components: np.ndarray, usable: np.ndarray
+    ) -> np.ndarray:
+        """The network's inputs. `extra` scores the fluctuations. `_scores` takes the `linear` ones out again."""
+        scale = usable[..., None] / self.arrays["score_scale"]
+        scores = [linear] if extra is None else [linear + extra, extra]
+        centred = [(own - own.mean(axis=-1, keepdims=True)) * scale for own in scores]
+        return np.concatenate([*centred, COMPONENT_GAIN * components], axis=-1)
 
     def _scores(self, inputs: np.ndarray) -> np.ndarray:
-        return inputs[..., : len(self.arrays["prior"])] * self.arrays["score_scale"]
-
-    def _chains(self, tr: float) -> list[durations.Chain]:
-        return durations.build_chains(self.arrays["blocks"], len(self.arrays["prior"]), tr)
-
-    def _gather_evidence(self, inputs: np.ndarray, outputs: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
-        """(n_runs, n_frames, n_states, 3) log likelihoods by the chain, the network and the linear scores."""
-        scores, network = self._scores(inputs), outputs - self.arrays["clip_prior"]
-        inside = 0.0 if self.causal else NETWORK_IN_CHAIN * network * usable[..., None]
-        likelihoods = blending.temper(scores, inside, beta=self.arrays[BETA][0])
-        chained = durations.infer_states(self._chains(tr), likelihoods, causal=self.causal)
-        return blending.stack_evidence(chained, network, scores, self.arrays["prior"])
-
-    def _gather_scored(self, runs: Sequence[Samples], outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        """The log likelihoods of the scored frames of all runs, and those frames' labels."""
-        evidence, labels = [], []
-        for batch in group_alike(runs):
-            rows = ((runs[i].values[:], outputs[i], runs[i].usable, runs[i].labels) for i in batch)
-            inputs, logits, usable, own = map(np.stack, zip(*rows, strict=True))
-            evidence.append(self._gather_evidence(inputs, logits, usable, runs[batch[0]].tr)[own != UNSCORED])
-            labels.append(own[own != UNSCORED])
-        return np.concatenate(evidence), np.concatenate(labels)
-
-    def _choose_beta(self, runs: Sequence[Samples]) -> float:
-        """The inverse temperature at which the chain has the lowest Brier score on held-out linear scores."""
-        errors = np.zeros(len(blending.BETAS))
-        for batch in group_alike(runs):
-            scores = np.stack([self._scores(runs[index].values[:]) for index in batch])
-            truth = np.stack([indicate(runs[index].labels, scores.shape[-1]) for index in batch])
-            likelihoods = np.stack([blending.temper(scores, 0.0, beta=beta) for beta in blending.BETAS])
-            chained = durations.infer_states(self._chains(runs[batch[0]].tr), likelihoods, causal=self.causal)
-            misses = (chained - truth) * truth.any(axis=-1, keepdims=True)
-            errors += (misses**2).sum(axis=(1, 2, 3))
-        return blending.BETAS[errors.argmin()]
+        n_states = len(self.arrays["prior"])
+        extra = inputs[..., n_states : 2 * n_states] if "filters" in self.arrays else 0
+        return (inputs[..., :n_states] - extra) * self.arrays["score_scale"]
 
     def _sample(self, runs: Sequence[Samples], tr: float, plan: Plan) -> DrawClips:
         """Clips that hold no order of states. Also notes how common each state is in them."""
@@ -168,16 +150,35 @@ class StateRecipe(Recipe):
             draw = clips.swap_states(draw, tasks, len(prior))
         counts = sum(indicate(draw(rng)[1].ravel(), len(prior)).sum(axis=0) for _ in range(N_COUNTED_BATCHES))
         self.arrays["clip_prior"] = np.where(prior > ABSENT, np.log((counts + 1) / (np.sum(counts) + 1)), 0)
-        is_score = np.arange(runs[0].values.shape[1]) < len(prior)
+        is_score = np.arange(runs[0].values.shape[1]) < self._n_scores
         white, slow = np.where(is_score, SCORE_NOISE, COMPONENT_NOISE), np.where(is_score, 0, COMPONENT_NOISE)
         return clips.add_noise(draw, white=white, slow=slow, n_slow_frames=math.ceil(SLOW_SECONDS / tr), rng=rng)
 
+    def _describe(self, training: str, *, is_validated: bool) -> str:
+        arrays = self.arrays
+        own = f", after whitening by the covariance of {'the past frames of ' * self.causal}each run"
+        linear = f"A shrinkage linear discriminant scored each state in each frame{own * bool(arrays['loadings'].any())}."
+        if self._has_blocks:
+            taught = f"clips of {SPLICED_SECONDS:g} s that were spliced from training blocks in random order"
+        else:
+            taught = f"clips of {UNBROKEN_SECONDS:g} s in which the states' names were exchanged at random"
+        layer = ", and the output of a quadratic layer that was fitted to each state's covariance"
+        if not is_validated:
+            weight = "The network got no weight, as no training run could be set aside to validate it."
+        elif self._has_blocks and not self._may_rise:
+            weight = "The network's weight was small and fixed, as the training runs had few orders of blocks."
+        else:
+            weight = "The network's weight was chosen on validation data."
+        return (
+            f"{linear} {training} on {taught}. It read those scores, {arrays['basis'].shape[1]} principal components"
+            f"{layer * ('filters' in arrays)}. The evidence was pooled over time by a hidden semi-Markov model of the "
+            f"states' durations, which held no information on their order. {weight} Each state's prior probability "
+            "was the mean of its share in training and an equal share."
+        )
 
-def _has_blocks(blocks: np.ndarray, rest: int | None) -> bool:
-    """Whether most of the time on task is spent in blocks, and not in brief events."""
-    states, seconds, counts = blocks.T
-    time = seconds * counts * (states != rest)
-    return bool(time[seconds >= SHORTEST_BLOCK_SECONDS].sum() >= time.sum() / 2)
+
+def _list_order(run: Samples, rest: int | None) -> tuple[int, ...]:
+    return tuple(state for state, _ in groupby(label for label in run.labels[run.scored].tolist() if label != rest))
 
 
 def _skip_start(run: Samples) -> Samples:

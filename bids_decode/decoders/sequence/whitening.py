@@ -31,7 +31,13 @@ def fit_components(runs: Sequence[Samples]) -> dict[str, np.ndarray]:
     vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(variances))])
     floored = variances + VARIANCE_FLOOR * gram.diagonal().mean() + 1e-12
     scales = np.sqrt(floored * max(np.mean(variances / floored), 1e-3))
-    return {"basis": (vectors / scales).astype(np.float32), "loadings": (vectors * scales).T.astype(np.float32)}
+    basis = (vectors / scales).astype(np.float32)
+    return {"basis": basis, "loadings": find_loadings(basis)}
+
+
+def find_loadings(basis: np.ndarray) -> np.ndarray:
+    """The pseudo-inverse of a basis whose columns are orthogonal."""
+    return (basis / np.square(basis).sum(axis=0)).T
 
 
 def whiten_features(run: Samples, arrays: dict[str, np.ndarray], *, causal: bool) -> tuple[np.ndarray, np.ndarray]:

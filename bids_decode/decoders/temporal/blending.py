@@ -9,7 +9,7 @@ RATIO_FLOOR = 0.005  # the chain can be sure and wrong
 RIDGE = 5.0  # nats per squared unit of weight, against a cross-entropy summed over frames
 
 
-def temper(scores: np.ndarray, network: np.ndarray | float, *, beta: float) -> np.ndarray:
+def temper(scores: np.ndarray, network: np.ndarray | float, *, beta: np.ndarray | float) -> np.ndarray:
     """The chain's (..., n_states) likelihoods, in proportion to exp(beta * (clipped linear scores + network))."""
     evidence = np.maximum(scores - scores.max(axis=-1, keepdims=True), -SCORE_CLIP) + network
     return np.exp(beta * (evidence - evidence.max(axis=-1, keepdims=True)))
@@ -17,7 +17,7 @@ def temper(scores: np.ndarray, network: np.ndarray | float, *, beta: float) -> n
 
 def stack_evidence(chained: np.ndarray, network: np.ndarray, scores: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """(..., n_states, 3) log likelihoods: of the chain, from its probabilities, of the network and the scores."""
-    return np.stack([np.log(chained / np.exp(prior) + RATIO_FLOOR), network, scores], axis=-1)
+    return np.stack(np.broadcast_arrays(np.log(chained / np.exp(prior) + RATIO_FLOOR), network, scores), axis=-1)
 
 
 def fit_weights(evidence: np.ndarray, labels: np.ndarray, prior: np.ndarray, guess: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ OPEN_SECONDS = 10.0  # the second chain's blocks last this long on average, at m
 LENGTH_SD, ROUNDING_SD = 0.02, 0.2  # a known length varies by this share of itself, plus so many frames
 AGE_FACTOR, EXTRA_AGES = 1.1, 3  # so that ages reach more than five such SDs past the longest block
 SHORTEST_MEAN = 2  # frames; a block that had to end at once could never be continued
+SHORTEST_BLOCK_SECONDS = 10.0  # anything briefer is an event, whose response overlaps the next
 REPEAT = 0.03  # weight of a new block of the state that has just ended
 
 
@@ -30,6 +31,13 @@ def count_blocks(runs: Sequence[Samples]) -> np.ndarray:
         labels = bridge_gaps(run)
         counts.update((labels[b.start], (b.stop - b.start) * run.tr) for b in find_blocks(labels))
     return np.array(sorted((*block, count) for block, count in counts.items() if block[0] != UNSCORED), float)
+
+
+def has_blocks(blocks: np.ndarray, rest: int | None) -> bool:
+    """Whether most of the time on task is spent in blocks, and not in brief events."""
+    states, seconds, counts = blocks.T
+    time = seconds * counts * (states != rest)
+    return bool(time[seconds >= SHORTEST_BLOCK_SECONDS].sum() >= time.sum() / 2)
 
 
 @dataclass(frozen=True)
@@ -83,8 +91,8 @@ def _make_chain(hazard: np.ndarray, frequency: np.ndarray) -> Chain:
     return Chain(hazard, successors / totals[:, None], start / start.sum())
 
 
-def infer_states(chains: Sequence[Chain], likelihoods: np.ndarray, *, causal: bool) -> np.ndarray:
-    """Probabilities of the states, given positive (..., n_frames, n_states) likelihoods.
+def infer_states(chains: Sequence[Chain], likelihoods: np.ndarray, *, causal: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities of the states and of the second chain, given positive (..., n_frames, n_states) likelihoods.
 
     They rest on the frames so far when `causal`, and else on all frames.
     """
@@ -99,7 +107,7 @@ def sum_evidence(chains: Sequence[Chain], likelihoods: np.ndarray) -> np.ndarray
     return _pool(np.log(marginals).cumsum(axis=-1))
 
 
-def track_states(chains: Sequence[Chain]) -> Callable[[np.ndarray], np.ndarray]:
+def track_states(chains: Sequence[Chain]) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
     """A function that does the causal `infer_states` for one frame after another."""
     step = _track(chains)
     return lambda likelihood: _average(*step(likelihood))
@@ -154,10 +162,10 @@ def _observe(belief: np.ndarray, likelihood: np.ndarray) -> tuple[np.ndarray, np
     return joint / marginal, marginal
 
 
-def _average(states: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """The two chains' probabilities, weighted by their log evidence; the chains are the first axis."""
+def _average(states: np.ndarray, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of the two chains' probabilities, and the second's weight in it; the chains are the first axis."""
     second = special.expit(evidence[1] - evidence[0])
-    return states[0] + second * (states[1] - states[0])
+    return states[0] + second * (states[1] - states[0]), second
 
 
 def _pool(evidence: np.ndarray) -> np.ndarray:

@@ -1,75 +1,129 @@
-"""The temporal stage: from each frame's scores to calibrated probabilities, by way of how long states last."""
+"""The temporal stage: from the scores of single frames to probabilities, by way of how long states last.
+
+With s a frame's scores and n a network's output, both log likelihoods:
+1. The chains of durations pool exp(beta (clipped s + w n)) over time, which gives probabilities c.
+2. The result is softmax(b_1 log(c / prior) + b_2 n + b_3 s + log prior'), with the weights b fitted on held-out runs.
+3. prior' lies halfway between the states' shares in training and equal shares. With the shares themselves, brief
+   events would never be predicted, as rest is the likeliest state of almost any single frame.
+"""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 
+from bids_decode.decoders.sequence.discriminant import ABSENT
 from bids_decode.decoders.sequence.features import indicate
 from bids_decode.decoders.temporal import blending, durations
-from bids_decode.samples import UNSCORED, Samples, group_alike
+from bids_decode.samples import Samples, group_alike
 
 BETA = "pace"  # the name of the chain's inverse temperature in model files
-MAX_TEMPERING_RUNS = 32  # enough to choose among five temperatures
+MOST_RUNS = 24  # enough to choose among five temperatures, and for two weights
+# Weights of the chain, the network and the scores, where no held-out run shows how far the chain can be trusted.
+CAUTIOUS_BLEND, SCORES_ALONE = np.array([0.5, 0, 0.5]), np.array([0.0, 0, 1])
+CAUTIOUS_BETA = 0.35
+USUAL_BLEND = np.array([0.7, 0, 0])  # which the fitted weights are drawn towards
+FORMAT_1_IN_CHAIN = 0.04  # the w of models that store none
 
 
 def fit_stage(held_out: Sequence[Samples], prior: np.ndarray, *, causal: bool) -> dict[str, np.ndarray]:
-    """The arrays of a `TemporalStage`.
+    """The arrays of a `TemporalStage` that gives no weight to a network. `error` is its mean Brier score.
 
     held_out : training runs whose values are (n_frames, n_states) log likelihoods, from fits that never saw them
     prior : (n_states,) log share of each state among the training frames
     """
-    stage = TemporalStage({"prior": prior, "blocks": durations.count_blocks(held_out)}, causal)
-    runs = held_out[:: math.ceil(len(held_out) / MAX_TEMPERING_RUNS)]
-    stage.arrays[BETA] = np.array([stage.choose_beta(runs)])
-    evidence, labels = [], []
-    for run in runs:
-        evidence.append(stage.gather(run.values[:], run.usable, run.tr, np.zeros(run.values.shape))[run.scored])
-        labels.append(run.labels[run.labels != UNSCORED])
-    weights = blending.fit_weights(np.concatenate(evidence), np.concatenate(labels), prior, np.array([0.7, 0, 0]))
-    return stage.arrays | {"blend": weights}
+    stage = TemporalStage(_start(held_out, prior), causal)
+    runs = held_out[:: math.ceil(len(held_out) / MOST_RUNS)]
+    silent = [np.zeros(run.values.shape, np.float32) for run in runs]
+    evidence, labels = stage.gather_scored(runs, silent, betas=np.array(blending.BETAS), in_chain=np.zeros(1))
+    errors = count_errors(evidence, labels, prior).mean(axis=1)
+    blend = blending.fit_weights(evidence[errors.argmin()], labels, prior, USUAL_BLEND)
+    return stage.arrays | {BETA: np.array([blending.BETAS[errors.argmin()]]), "blend": blend, "error": errors.min()[None]}
+
+
+def guess_stage(runs: Sequence[Samples], prior: np.ndarray, *, rest: int | None) -> dict[str, np.ndarray]:
+    """As `fit_stage`, where nothing can be held out. Scores of a fit's own training run are too good to learn from."""
+    arrays = _start(runs, prior)
+    blend = CAUTIOUS_BLEND if durations.has_blocks(arrays["blocks"], rest) else SCORES_ALONE
+    return arrays | {BETA: np.array([CAUTIOUS_BETA]), "blend": blend, "open_blend": blend}
+
+
+def _start(runs: Sequence[Samples], prior: np.ndarray) -> dict[str, np.ndarray]:
+    is_known = prior > ABSENT
+    fair = np.where(is_known, np.log((np.exp(prior) + 1 / is_known.sum()) / 2), ABSENT)
+    fixed = {"in_chain": np.zeros(1), "open_blend": CAUTIOUS_BLEND}
+    return {"prior": prior, "fair_prior": fair, "blocks": durations.count_blocks(runs)} | fixed
+
+
+def count_errors(evidence: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """(..., n_frames) Brier scores of the chain alone, from what `gather_scored` gives."""
+    return np.square(softmax(evidence[..., 0] + prior, axis=-1) - indicate(labels, len(prior))).sum(axis=-1)
 
 
 @dataclass(frozen=True)
 class TemporalStage:
+    """`arrays` holds beta, w as `in_chain`, b as `blend`, and prior' as `fair_prior`.
+
+    `open_blend` takes the place of b as far as a run contradicts the training blocks' lengths.
+    """
+
     arrays: dict[str, np.ndarray]
     causal: bool
 
-    def apply(self, scores: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
-        """Probabilities, from (..., n_frames, n_states) log likelihoods and (..., n_frames) usable frames."""
-        return self.blend(self.gather(scores, usable, tr, np.zeros_like(scores)))
+    @classmethod
+    def of(cls, arrays: dict[str, np.ndarray], *, causal: bool) -> Self:
+        """From a stored model, which in format 1 has one blend, one prior and a fixed w."""
+        in_chain = np.array([0 if causal else FORMAT_1_IN_CHAIN])
+        return cls({"in_chain": in_chain, "open_blend": arrays["blend"], "fair_prior": arrays["prior"]} | arrays, causal)
 
-    def stream(self, tr: float) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def with_arrays(self, **arrays: np.ndarray) -> Self:
+        return replace(self, arrays=self.arrays | arrays)
+
+    def apply(self, scores: np.ndarray, usable: np.ndarray, tr: float, network: np.ndarray | None = None) -> np.ndarray:
+        """Probabilities, from (..., n_frames, n_states) log likelihoods and (..., n_frames) usable frames."""
+        scores, network = scores * usable[..., None], np.zeros_like(scores) if network is None else network
+        likelihoods = self._temper(scores, network * usable[..., None])
+        return self._blend(*durations.infer_states(self._chains(tr), likelihoods, causal=self.causal), network, scores)
+
+    def stream(self, tr: float) -> Callable[[np.ndarray, bool, np.ndarray], np.ndarray]:
+        """`apply` for one frame after another: a function of its scores, whether it is usable, and the network."""
         track = durations.track_states(self._chains(tr))
 
-        def advance(scores: np.ndarray, network: np.ndarray) -> np.ndarray:
-            chained = track(blending.temper(scores, 0.0, beta=self.arrays[BETA][0]))
-            return self.blend(blending.stack_evidence(chained, network, scores, self.arrays["prior"]))
+        def advance(scores: np.ndarray, usable: bool, network: np.ndarray) -> np.ndarray:
+            return self._blend(*track(self._temper(scores * usable, network * usable)), network, scores * usable)
 
         return advance
 
-    def blend(self, evidence: np.ndarray) -> np.ndarray:
-        return softmax(evidence @ self.arrays["blend"] + self.arrays["prior"], axis=-1)
+    def gather_scored(
+        self, runs: Sequence[Samples], outputs: Sequence[np.ndarray], *, betas: np.ndarray, in_chain: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(n_candidates, n_scored, n_states, 3) evidence and (n_scored,) labels, of runs whose values are scores.
 
-    def gather(self, scores: np.ndarray, usable: np.ndarray, tr: float, network: np.ndarray) -> np.ndarray:
-        scores = scores * usable[..., None]
-        likelihoods = blending.temper(scores, 0.0, beta=self.arrays[BETA][0])
-        chained = durations.infer_states(self._chains(tr), likelihoods, causal=self.causal)
-        return blending.stack_evidence(chained, network, scores, self.arrays["prior"])
-
-    def choose_beta(self, runs: Sequence[Samples]) -> float:
-        """The inverse temperature at which the chain has the lowest Brier score."""
-        errors = np.zeros(len(blending.BETAS))
+        `outputs` are the network's. `betas` and `in_chain` hold one value, or one for each candidate.
+        """
+        evidence, betas, in_chain = {}, betas[:, None, None, None], in_chain[:, None, None, None]
         for batch in group_alike(runs):
-            scores = np.stack([runs[index].values[:] * runs[index].usable[:, None] for index in batch])
-            truth = np.stack([indicate(runs[index].labels, scores.shape[-1]) for index in batch])
-            likelihoods = np.stack([blending.temper(scores, 0.0, beta=beta) for beta in blending.BETAS])
-            chained = durations.infer_states(self._chains(runs[batch[0]].tr), likelihoods, causal=self.causal)
-            misses = (chained - truth) * truth.any(axis=-1, keepdims=True)
-            errors += (misses**2).sum(axis=(1, 2, 3))
-        return blending.BETAS[errors.argmin()]
+            usable = np.stack([runs[index].usable for index in batch])[..., None]
+            scores = np.stack([runs[index].values[:] for index in batch]) * usable
+            network = np.stack([outputs[index] for index in batch])
+            likelihoods = blending.temper(scores, in_chain * network * usable, beta=betas)
+            chained, _ = durations.infer_states(self._chains(runs[batch[0]].tr), likelihoods, causal=self.causal)
+            stacked = blending.stack_evidence(chained, network, scores, self.arrays["prior"])
+            evidence |= {index: stacked[:, place, runs[index].scored] for place, index in enumerate(batch)}
+        labels = np.concatenate([run.labels[run.scored] for run in runs])
+        return np.concatenate([evidence[index] for index in range(len(runs))], axis=1), labels
+
+    def _temper(self, scores: np.ndarray, network: np.ndarray) -> np.ndarray:
+        return blending.temper(scores, self.arrays["in_chain"][0] * network, beta=self.arrays[BETA][0])
+
+    def _blend(self, chained: np.ndarray, is_open: np.ndarray, network: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        arrays = self.arrays
+        weights = arrays["blend"] + is_open * (arrays["open_blend"] - arrays["blend"])
+        evidence = blending.stack_evidence(chained, network, scores, arrays["prior"])
+        return softmax((evidence @ weights[..., None])[..., 0] + arrays["fair_prior"], axis=-1)
 
     def _chains(self, tr: float) -> list[durations.Chain]:
         return durations.build_chains(self.arrays["blocks"], len(self.arrays["prior"]), tr)
