@@ -1,11 +1,12 @@
 """Where numerical code puts tensors aside without knowing of files."""
 
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     import torch
 
 Tensors: TypeAlias = "dict[str, torch.Tensor]"
+Value = TypeVar("Value")
 
 
 class Stash(Protocol):
@@ -16,7 +17,7 @@ class Stash(Protocol):
     def save(self, tensors: Tensors) -> None: ...
 
 
-def select(tensors: Tensors, prefix: str) -> Tensors:
+def select(tensors: dict[str, Value], prefix: str) -> dict[str, Value]:
     """Those whose names start with `prefix`, without it."""
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 

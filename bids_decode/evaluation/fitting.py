@@ -9,6 +9,7 @@ import torch
 
 from bids_decode.decoders.base import Model, model_class
 from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.sequence.features import flatten
 from bids_decode.decoders.sequence.model import SequenceModel, Stream
 from bids_decode.decoders.temporal.no_task import NoTaskModel, can_learn
 from bids_decode.decoders.units import assign_folds
@@ -16,7 +17,7 @@ from bids_decode.errors import UsageError
 from bids_decode.evaluation.controls import fit_clock, fit_order_clocks
 from bids_decode.evaluation.metrics import balanced_accuracy, count_confusion
 from bids_decode.evaluation.splits import cross_validate, list_splits
-from bids_decode.samples import Frames, Samples
+from bids_decode.samples import Samples
 from bids_decode.settings.decoders import DECODERS
 from bids_decode.stash import select
 
@@ -42,10 +43,14 @@ class Fit:
     skips_masked: bool = False
     no_task: NoTaskModel | None = None
 
-    def predict(self, run: Samples) -> np.ndarray:
-        """(n_frames, n_outputs). Runs go one at a time, so that no result depends on its company."""
+    def predict(self, run: Samples, *, no_task: np.ndarray | None = None) -> np.ndarray:
+        """(n_frames, n_outputs). Runs go one at a time, so that no result depends on its company.
+
+        no_task : the output of the model of no task, if it is at hand
+        """
         if self.no_task:
-            return self.no_task.favour_rest(self.model.predict([run])[0], self.no_task.predict([run])[0])
+            no_task = self.no_task.predict([run])[0] if no_task is None else no_task
+            return self.no_task.favour_rest(self.model.predict([run])[0], no_task)
         if not self.skips_masked:
             return self.model.predict([run])[0]
         return self.model.predict([run.without_masked()])[0][(run.usable.cumsum() - 1).clip(0)]
@@ -109,7 +114,7 @@ def fit_decoder(
     linear = model if plan.decoder == "linear" else _fit_linear(runs, plan)
     clock = fit_clock([run.labels for run in runs], plan.n_states)
     no_task = None
-    if isinstance(model, SequenceModel) and can_learn(runs, plan):
+    if can_learn(runs, plan):
         no_task = NoTaskModel.fit(runs, plan)
         model.config["summary"] += f" {no_task.config['summary']}"
     return Fit(plan.decoder, model, linear, clock, fit_order_clocks(runs, plan.n_states), lag, no_task=no_task)
@@ -140,28 +145,3 @@ def choose_lag(label_runs: Callable[[float], list[Samples]], plan: Plan) -> floa
         labelled = {str(index): run for index, run in enumerate(label_runs(lag))}
         scores[lag] = balanced_accuracy(np.sum(list(cross_validate(labelled, splits, fit).values()), axis=0))
     return max(scores, key=scores.__getitem__)
-
-
-@dataclass(frozen=True)
-class _Flattened:
-    volumes: Frames
-    usable: np.ndarray
-    is_raw: bool
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.volumes.shape[0], int(np.prod(self.volumes.shape[1:]))
-
-    def __getitem__(self, frames: Any) -> np.ndarray:
-        values = self.volumes[:].reshape(self.shape).astype(np.float32)
-        if self.is_raw:  # intensities mostly show anatomy
-            kept = values[self.usable]
-            values = (values - kept.mean(axis=0)) / np.maximum(kept.std(axis=0), 1e-6) * self.usable[:, None]
-        return values[frames]
-
-
-def flatten(run: Samples) -> Samples:
-    """Volumes as one signal a voxel, for the linear baseline."""
-    if len(run.values.shape) == 2:
-        return run
-    return replace(run, values=_Flattened(run.values, run.usable, run.is_raw))

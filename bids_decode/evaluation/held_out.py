@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from bids_decode.decoders.base import Model
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.reordering import bridge_gaps, shuffle_blocks
+from bids_decode.decoders.sequence.features import flatten
 from bids_decode.evaluation.controls import read_clock
-from bids_decode.evaluation.fitting import Fit, fit_decoder, flatten
+from bids_decode.evaluation.fitting import Fit, fit_decoder
 from bids_decode.evaluation.metrics import count_confusion
 from bids_decode.evaluation.stretches import cut_frames, split_frames
 from bids_decode.samples import Samples
@@ -16,22 +18,26 @@ from bids_decode.samples import Samples
 
 def evaluate(fit: Fit, run: Samples, *, seed: list[int]) -> dict[str, np.ndarray]:
     """The arrays of an `Outcome`."""
-    outputs = fit.predict(run)
+    no_task = fit.no_task.predict([run])[0] if fit.no_task else np.zeros((len(run.usable), 1))
+    outputs = fit.predict(run, no_task=no_task)
     arrays = {"outputs": outputs.astype(np.float32), "labels": run.labels, "blocks": bridge_gaps(run)}
-    no_task = fit.no_task.predict([run])[0] if fit.no_task else np.zeros((len(outputs), 1))
     if fit.no_task:
         arrays["no_task"] = no_task[-1, 0]
     if fit.linear is None or fit.clock is None or not run.scored.any():
         return arrays
     n_states, order = outputs.shape[1], shuffle_blocks(bridge_gaps(run), np.random.default_rng(seed))
-    linear, reordered = fit.linear.predict([flatten(run)])[0], fit.model.predict([run.take(order)])[0]
-    if fit.no_task:  # the controls give up the frames that the decoder gave up, so that the comparison is fair
-        linear, reordered = fit.no_task.favour_rest(linear, no_task), fit.no_task.favour_rest(reordered, no_task[order])
+
+    def answer(model: Model, run: Samples, no_task: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A control gives up the frames that the decoder gave up, so that the comparison is fair."""
+        return run.labels, replace(fit, model=model).predict(run, no_task=no_task).argmax(axis=1)
+
     answers = {
-        "linear": (run.labels, linear.argmax(axis=1)),
+        "linear": answer(fit.linear, flatten(run), no_task),
         "clock": (run.labels, read_clock(fit.clock, len(outputs))),
-        "reordered": (run.labels[order], reordered.argmax(axis=1)),
+        "reordered": answer(fit.model, run.take(order), no_task[order]),
     }
+    if plain := fit.model.without_network():
+        answers["without_network"] = answer(plain, run, no_task)
     if (own_clock := fit.order_clocks.get(run.order)) is not None:
         answers["order_clock"] = run.labels, read_clock(own_clock, len(outputs))
     if hasattr(fit.model, "vote"):

@@ -12,10 +12,12 @@ from bids_decode.evaluation import metrics
 from bids_decode.lists import group
 from bids_decode.samples import UNSCORED
 
-CONTROLS = ("clock", "linear", "reordered", "motion")
+CONTROLS = ("clock", "linear", "without_network", "reordered", "motion")
 # A control is near when it makes up this much of the decoder's lead over chance.
 NEAR = 0.75
 SMALLEST_LEAD = 0.05
+# A network has carried a result if half of the lead over chance, and at least this much, is lost without it.
+SMALLEST_NETWORK_GAIN = 0.02
 LONGEST_SINCE = 40.0  # seconds
 Tables = dict[str, pd.DataFrame]
 
@@ -27,6 +29,7 @@ class Outcome:
     outputs : (n_frames, n_states) probabilities, or (n_frames, 1) estimates of a trait
     blocks : the labels with censored frames bridged
     linear, clock, reordered, votes : confusion counts of the controls, and of whole blocks
+    without_network : those of the decoder with no weight on its network; None if it has none, or nothing else
     order_clock : those of the clock for this run's order of blocks; None if the model never saw that order
     motion : those of a decoder of head motion; None if nothing is known of it
     lost : (n_features, n_states) right frames that are lost when each feature is zeroed
@@ -47,6 +50,7 @@ class Outcome:
     blocks: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     linear: np.ndarray | None = None
     clock: np.ndarray | None = None
+    without_network: np.ndarray | None = None
     reordered: np.ndarray | None = None
     votes: np.ndarray | None = None
     order_clock: np.ndarray | None = None
@@ -92,6 +96,10 @@ def score_states(outcomes: Sequence[Outcome], states: Sequence[str]) -> tuple[di
         "n_units": len(units),
         "recall": dict(zip(states, metrics.recall(confusion), strict=True)),
     }
+    if "without_network" in controls:
+        gain = scores["balanced_accuracy"] - scores["balanced_controls"]["without_network"]
+        needed = max((scores["balanced_accuracy"] - scores["balanced_chance"]) / 2, SMALLEST_NETWORK_GAIN)
+        scores["carried_by"] = "network" if gain >= needed else "linear"
     if outcomes[0].votes is not None:
         scores |= {
             "block_accuracy": metrics.accuracy(pool(outcomes, "votes")),

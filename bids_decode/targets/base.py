@@ -42,6 +42,7 @@ class HeldOut:
     seed: int
     n_permutations: int
     is_applied: bool
+    is_causal: bool
 
 
 @dataclass(frozen=True, kw_only=True)

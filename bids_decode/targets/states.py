@@ -14,6 +14,7 @@ from bids_decode.evaluation import metrics
 from bids_decode.evaluation.calibration import measure_calibration_error, tabulate_calibration
 from bids_decode.evaluation.dynamics import tabulate_dynamics
 from bids_decode.evaluation.lag import find_better_lag
+from bids_decode.evaluation.latency import measure_latency
 from bids_decode.evaluation.motion import describe_motion, fit_motion
 from bids_decode.evaluation.scoring import Outcome, Tables, pool, score_states
 from bids_decode.evaluation.splits import Split, cross_validate
@@ -133,6 +134,8 @@ class States(Target):
         scores["conditions"] = self._score_conditions(held_out.scored)
         tables["calibration"] = tabulate_calibration(held_out.scored)
         scores["calibration_error"] = measure_calibration_error(tables["calibration"])
+        if held_out.is_causal:
+            scores["latency"] = measure_latency(held_out.scored)
         if self.splits_in_time:
             scores |= {"split_by": "time", "n_folds": N_STRETCHES}
         return scores | {"better_lag": self._check_lag(held_out)}, tables

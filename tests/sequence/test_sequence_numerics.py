@@ -51,14 +51,14 @@ def test_the_chains_equal_a_plain_forward_backward_pass(seed, n_states, n_frames
         backward.insert(0, matrix @ (backward[0] * emissions[-frame]))
     for causal, joint in ((True, np.array(forward)), (False, np.multiply(forward, backward))):
         expected = joint @ np.eye(n_states)[states] / joint.sum(axis=1, keepdims=True)
-        np.testing.assert_allclose(durations.infer_states(chains, likelihoods, causal=causal), expected, atol=1e-9)
+        np.testing.assert_allclose(durations.infer_states(chains, likelihoods, causal=causal)[0], expected, atol=1e-9)
 
 
 @quick
 @given(seeds, st.integers(2, 5), st.integers(1, 400))
 def test_without_evidence_the_chain_cannot_tell_the_time(seed, n_states, longest):
     chains = random_chains(np.random.default_rng(seed), n_states, longest)
-    probabilities = durations.infer_states(chains, np.ones((200, n_states)), causal=True)
+    probabilities, _ = durations.infer_states(chains, np.ones((200, n_states)), causal=True)
     assert np.ptp(probabilities, axis=0).max() < 1e-9
 
 

@@ -9,7 +9,6 @@ over the variance in all states, the state's log likelihood is
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 

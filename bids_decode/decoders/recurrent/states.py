@@ -18,6 +18,7 @@ from bids_decode.decoders.sequence.features import indicate
 from bids_decode.decoders.sequence.model import Advance
 from bids_decode.decoders.temporal import blending, durations, weighing
 from bids_decode.decoders.temporal.stage import TemporalStage
+from bids_decode.decoders.temporal.weighing import Role
 from bids_decode.samples import Samples
 
 COMPONENT_GAIN = 0.5  # the scores have a spread of 1
@@ -27,7 +28,7 @@ SPLICED_SECONDS, UNBROKEN_SECONDS = 72.0, 40.0  # a clip spans a few blocks, or 
 FILTER_SECONDS = 16.0  # of the network's filter over the scores: about one haemodynamic response
 SETTLING_SECONDS = 10.0  # that the causal cleaner needs at the start of a run
 N_COUNTED_BATCHES = 50  # from which the share of each state in the clips is estimated
-FEWEST_EVENT_STEPS = 300  # undoing overlapping responses takes longer to learn
+FEWEST_LEADING_STEPS = 300  # for events and fluctuations, where the network has more to learn than corrections
 # With fewer orders of blocks, validation would reward the network for what it learns of each block's position.
 FEWEST_ORDERS = 3
 FLUCTUATION_ERRORS = 3.0  # standard errors by which the first layer must add to the linear scores, or it is left out
@@ -46,7 +47,7 @@ class StateRecipe(Recipe):
         linear = pooled.fit_pooled(runs, self.arrays["basis"], plan)
         self.arrays |= linear.arrays
         self._has_blocks = durations.has_blocks(self.arrays["blocks"], plan.rest)
-        self._may_rise = len({_list_order(run, plan.rest) for run in runs}) >= FEWEST_ORDERS
+        self._role = Role.HELPING if len({_list_order(run, plan.rest) for run in runs}) >= FEWEST_ORDERS else Role.FIXED
         # The final fits score their own training runs too well, and the network would learn to trust that.
         own = [replace(run, values=values) for run, values in zip(runs, linear.components, strict=True)]
         extra = self._fit_fluctuations(own, linear.held_out, plan) if self._has_blocks and validation else None
@@ -59,7 +60,8 @@ class StateRecipe(Recipe):
         training, validation = encoded[: len(training)], encoded[len(training) :]
         tr = float(np.median([run.tr for run in runs]))
         n_taps = 2 * round(FILTER_SECONDS / tr / 2) + 1
-        draw, fewest = self._sample(training, tr, plan), FEWEST_STEPS if self._has_blocks else FEWEST_EVENT_STEPS
+        draw = self._sample(training, tr, plan)
+        fewest = FEWEST_STEPS if self._has_blocks and self._role is not Role.LEADING else FEWEST_LEADING_STEPS
         setup = set_up_training(training, validation, draw, plan, n_taps=n_taps, fewest_steps=fewest)
         return replace(setup, n_scores=self._n_scores)
 
@@ -69,7 +71,7 @@ class StateRecipe(Recipe):
             runs = [replace(run, values=self._scores(run.values[:])) for run in validation]
             outputs = [output - self.arrays["clip_prior"] for output in outputs]
             if self._has_blocks:
-                self.arrays |= weighing.weigh_for_blocks(self._stage, runs, outputs, may_rise=self._may_rise).arrays
+                self.arrays |= weighing.weigh_for_blocks(self._stage, runs, outputs, role=self._role).arrays
             else:
                 self.arrays |= weighing.weigh_for_events(self._stage, runs, outputs).arrays
         return self._describe(training, is_validated=bool(validation))
@@ -119,8 +121,8 @@ class StateRecipe(Recipe):
         )
         if not weighing.is_clear(both - means, runs, n_errors=FLUCTUATION_ERRORS):
             return None
-        # Where fluctuations say more than means, little is left without the network, whatever the orders.
-        self._may_rise |= bool((both - means).sum() > (means - neither).sum())
+        if (both - means).sum() > (means - neither).sum():
+            self._role = Role.LEADING
         self.arrays |= arrays | {name: weight * arrays[name] for name in ("filter_gains", "filter_bias")}
         return [weight * scores for scores in held_out]
 
@@ -157,7 +159,8 @@ class StateRecipe(Recipe):
     def _describe(self, training: str, *, is_validated: bool) -> str:
         arrays = self.arrays
         own = f", after whitening by the covariance of {'the past frames of ' * self.causal}each run"
-        linear = f"A shrinkage linear discriminant scored each state in each frame{own * bool(arrays['loadings'].any())}."
+        linear = "A shrinkage linear discriminant scored each state in each frame"
+        linear += own if arrays["loadings"].any() else ""
         if self._has_blocks:
             taught = f"clips of {SPLICED_SECONDS:g} s that were spliced from training blocks in random order"
         else:
@@ -165,12 +168,12 @@ class StateRecipe(Recipe):
         layer = ", and the output of a quadratic layer that was fitted to each state's covariance"
         if not is_validated:
             weight = "The network got no weight, as no training run could be set aside to validate it."
-        elif self._has_blocks and not self._may_rise:
+        elif self._has_blocks and self._role is Role.FIXED:
             weight = "The network's weight was small and fixed, as the training runs had few orders of blocks."
         else:
             weight = "The network's weight was chosen on validation data."
         return (
-            f"{linear} {training} on {taught}. It read those scores, {arrays['basis'].shape[1]} principal components"
+            f"{linear}. {training} on {taught}. It read those scores, {arrays['basis'].shape[1]} principal components"
             f"{layer * ('filters' in arrays)}. The evidence was pooled over time by a hidden semi-Markov model of the "
             f"states' durations, which held no information on their order. {weight} Each state's prior probability "
             "was the mean of its share in training and an equal share."

@@ -1,11 +1,13 @@
 """Which columns of the signals a decoder reads."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from bids_decode.errors import DataError
-from bids_decode.samples import Samples
+from bids_decode.samples import Frames, Samples
 
 MAX_FEATURES = 1000
 
@@ -40,3 +42,28 @@ def check_width(shape: Sequence[int], n_features: int) -> None:
             f"The model reads {n_features} features a frame, but a frame has the shape {tuple(shape)}. "
             "Use the features that it was trained on."
         )
+
+
+@dataclass(frozen=True)
+class _Flattened:
+    volumes: Frames
+    usable: np.ndarray
+    is_raw: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.volumes.shape[0], int(np.prod(self.volumes.shape[1:]))
+
+    def __getitem__(self, frames: Any) -> np.ndarray:
+        values = self.volumes[:].reshape(self.shape).astype(np.float32)
+        if self.is_raw:  # intensities mostly show anatomy
+            kept = values[self.usable]
+            values = (values - kept.mean(axis=0)) / np.maximum(kept.std(axis=0), 1e-6) * self.usable[:, None]
+        return values[frames]
+
+
+def flatten(run: Samples) -> Samples:
+    """Volumes as one signal a voxel, for the linear models beside a decoder of volumes."""
+    if len(run.values.shape) == 2:
+        return run
+    return replace(run, values=_Flattened(run.values, run.usable, run.is_raw))

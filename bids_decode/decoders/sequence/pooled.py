@@ -12,6 +12,7 @@ from bids_decode.decoders.temporal.stage import fit_stage, guess_stage
 from bids_decode.samples import Samples
 
 WEIGHED = ("in_chain", "blend", "open_blend")  # the arrays that change when a network is given its weight
+CLEARLY_LESS = 0.95  # ratio of errors; the components were fitted to the held-out runs too, which hides some gain
 PLAIN = "plain_"  # before the names under which they are also kept as they were
 
 
@@ -28,7 +29,7 @@ class Pooled:
 
 
 def fit_pooled(runs: Sequence[Samples], basis: np.ndarray, plan: Plan) -> Pooled:
-    """Each run's own whitening is used if held-out runs gain from it: it also turns a strong response down."""
+    """Each run's own whitening is used unless held-out runs lose by it, as it also turns a strong response down."""
     assert plan.n_states is not None
     loadings = whitening.find_loadings(basis)
     pairs = [whitening.whiten_features(run, {"basis": basis, "loadings": loadings}, causal=plan.causal) for run in runs]
@@ -49,4 +50,4 @@ def fit_pooled(runs: Sequence[Samples], basis: np.ndarray, plan: Plan) -> Pooled
     if not can_hold_out:
         return plain
     whitened = fit([replace(run, values=values) for run, values in zip(runs, features, strict=True)], loadings)
-    return min(whitened, plain, key=lambda own: own.arrays["error"][0])
+    return plain if plain.arrays["error"][0] < CLEARLY_LESS * whitened.arrays["error"][0] else whitened

@@ -21,7 +21,7 @@ from scipy import ndimage, special, stats
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.sequence import whitening
 from bids_decode.decoders.sequence.discriminant import DRIFT_DEGREE, fit_discriminant
-from bids_decode.decoders.sequence.features import indicate
+from bids_decode.decoders.sequence.features import flatten, indicate
 from bids_decode.decoders.sequence.model import Advance, SequenceModel, Stream
 from bids_decode.decoders.temporal import blending, durations
 from bids_decode.samples import NO_TASK_THRESHOLD, Samples, group_alike
@@ -55,7 +55,7 @@ class NoTaskModel(SequenceModel):
     @classmethod
     def fit(cls, runs: Sequence[Samples], plan: Plan, *, start: Self | None = None) -> Self:
         assert plan.n_states is not None
-        runs = _keep_tasks(runs, plan)
+        runs = [flatten(run) for run in _keep_tasks(runs, plan)]
         model = cls._unfitted(runs, plan)
         model.config["rest"] = None if plan.recipe == "paper" else plan.rest
         runs = [model._narrow(run) for run in runs]
@@ -76,7 +76,7 @@ class NoTaskModel(SequenceModel):
 
     def predict(self, runs: Sequence[Samples]) -> list[np.ndarray]:
         results = []
-        for run in runs:
+        for run in map(flatten, runs):
             evidence = self._sum_evidence(self._whiten(self._narrow(run)) @ self.arrays["weights"], run.usable, run.tr)
             so_far = self._weigh(evidence, run.usable.cumsum() * run.tr)[:, None]
             results.append(so_far if self.config["causal"] else np.full_like(so_far, so_far[-1, 0]))

@@ -26,7 +26,7 @@ MOST_RUNS = 24  # enough to choose among five temperatures, and for two weights
 CAUTIOUS_BLEND, SCORES_ALONE = np.array([0.5, 0, 0.5]), np.array([0.0, 0, 1])
 CAUTIOUS_BETA = 0.35
 USUAL_BLEND = np.array([0.7, 0, 0])  # which the fitted weights are drawn towards
-FORMAT_1_IN_CHAIN = 0.04  # the w of models that store none
+USUAL_IN_CHAIN = 0.04  # w, where validation does not set it; a causal network counts after the chain instead
 
 
 def fit_stage(held_out: Sequence[Samples], prior: np.ndarray, *, causal: bool) -> dict[str, np.ndarray]:
@@ -40,8 +40,9 @@ def fit_stage(held_out: Sequence[Samples], prior: np.ndarray, *, causal: bool) -
     silent = [np.zeros(run.values.shape, np.float32) for run in runs]
     evidence, labels = stage.gather_scored(runs, silent, betas=np.array(blending.BETAS), in_chain=np.zeros(1))
     errors = count_errors(evidence, labels, prior).mean(axis=1)
-    blend = blending.fit_weights(evidence[errors.argmin()], labels, prior, USUAL_BLEND)
-    return stage.arrays | {BETA: np.array([blending.BETAS[errors.argmin()]]), "blend": blend, "error": errors.min()[None]}
+    best = errors.argmin()
+    blend = blending.fit_weights(evidence[best], labels, prior, USUAL_BLEND)
+    return stage.arrays | {BETA: np.array([blending.BETAS[best]]), "blend": blend, "error": errors[[best]]}
 
 
 def guess_stage(runs: Sequence[Samples], prior: np.ndarray, *, rest: int | None) -> dict[str, np.ndarray]:
@@ -56,6 +57,10 @@ def _start(runs: Sequence[Samples], prior: np.ndarray) -> dict[str, np.ndarray]:
     fair = np.where(is_known, np.log((np.exp(prior) + 1 / is_known.sum()) / 2), ABSENT)
     fixed = {"in_chain": np.zeros(1), "open_blend": CAUTIOUS_BLEND}
     return {"prior": prior, "fair_prior": fair, "blocks": durations.count_blocks(runs)} | fixed
+
+
+def usual_weight(*, causal: bool) -> np.ndarray:
+    return np.array([0 if causal else USUAL_IN_CHAIN])
 
 
 def count_errors(evidence: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -75,9 +80,9 @@ class TemporalStage:
 
     @classmethod
     def of(cls, arrays: dict[str, np.ndarray], *, causal: bool) -> Self:
-        """From a stored model, which in format 1 has one blend, one prior and a fixed w."""
-        in_chain = np.array([0 if causal else FORMAT_1_IN_CHAIN])
-        return cls({"in_chain": in_chain, "open_blend": arrays["blend"], "fair_prior": arrays["prior"]} | arrays, causal)
+        """From a stored model, which in format 1 has one blend, one prior and the usual w."""
+        then = {"in_chain": usual_weight(causal=causal), "open_blend": arrays["blend"], "fair_prior": arrays["prior"]}
+        return cls(then | arrays, causal)
 
     def with_arrays(self, **arrays: np.ndarray) -> Self:
         return replace(self, arrays=self.arrays | arrays)

@@ -1,18 +1,27 @@
 """How much a network counts in the temporal stage, judged on runs that it was not trained on."""
 
 from collections.abc import Sequence
+from enum import Enum, auto
 
 import numpy as np
 
 from bids_decode.decoders.reordering import bridge_gaps
 from bids_decode.decoders.temporal import blending
-from bids_decode.decoders.temporal.stage import BETA, CAUTIOUS_BLEND, TemporalStage, count_errors
+from bids_decode.decoders.temporal.stage import BETA, USUAL_BLEND, TemporalStage, count_errors, usual_weight
 from bids_decode.samples import Samples, find_blocks
 
-# Nats in the chain for each nat of a network's output. They are few, since each output already pools many frames.
-IN_CHAIN = np.array([0.012, 0, 0.04, 0.12, 0.35])  # the first holds unless another proves better
+# Values of beta w, the nats in the chain for each nat of output. They are small, as an output pools many frames.
+IN_CHAIN, LEADING_IN_CHAIN = (0, 0.04, 0.12, 0.35), 0.12
 AFTER_CAUSAL_CHAIN = 0.3  # of the chain's own weight
 EVENT_BLEND = np.array([0.1, 0.7, 0.2])  # which the fitted weights are drawn towards
+
+
+class Role(Enum):
+    """Of a network beside the chain. Its usual weight holds unless validation shows another to be clearly better."""
+
+    FIXED = auto()  # validation would reward it for learning where each block lies in the run
+    HELPING = auto()
+    LEADING = auto()  # the scores say little, and the network reads something else
 
 
 def weigh_for_events(stage: TemporalStage, runs: Sequence[Samples], outputs: Sequence[np.ndarray]) -> TemporalStage:
@@ -24,19 +33,19 @@ def weigh_for_events(stage: TemporalStage, runs: Sequence[Samples], outputs: Seq
 
 
 def weigh_for_blocks(
-    stage: TemporalStage, runs: Sequence[Samples], outputs: Sequence[np.ndarray], *, may_rise: bool
+    stage: TemporalStage, runs: Sequence[Samples], outputs: Sequence[np.ndarray], *, role: Role
 ) -> TemporalStage:
-    """The chain leads. Unless the network's weight `may_rise`, it is small and fixed."""
+    """The chain decides, and the network adds to its evidence."""
     beta, prior = stage.arrays[BETA], stage.arrays["prior"]
-    usual = np.r_[0, IN_CHAIN[2:]] if stage.causal else IN_CHAIN
-    candidates = (usual if may_rise else usual[:1]) / beta
+    usual = LEADING_IN_CHAIN / beta if role is Role.LEADING else usual_weight(causal=stage.causal)
+    candidates = np.r_[usual, [] if role is Role.FIXED else IN_CHAIN / beta]
     evidence, labels = stage.gather_scored(runs, outputs, betas=beta, in_chain=candidates)
     errors = count_errors(evidence, labels, prior)
     best = errors.sum(axis=1).argmin()
     best = best if is_clear(errors[0] - errors[best], runs) else 0
     # Each row mixes the chain, the network and the scores, and gets one weight.
     mixes = np.array([[1, AFTER_CAUSAL_CHAIN * stage.causal, 0], [0, 0, 1]])
-    guess = (CAUTIOUS_BLEND if best else stage.arrays["blend"])[[0, 2]]
+    guess = (USUAL_BLEND if role is Role.LEADING else stage.arrays["blend"])[[0, 2]]
     blend = blending.fit_weights(evidence[best] @ mixes.T, labels, prior, guess) @ mixes
     return stage.with_arrays(in_chain=candidates[[best]], blend=blend)
 

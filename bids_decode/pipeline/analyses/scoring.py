@@ -103,6 +103,7 @@ def _gather(analysis: Analysis, outcomes: dict[str, Outcome], scored: list[Outco
         seed=decoding.random_seed,
         n_permutations=decoding.permutations,
         is_applied=bool(analysis.applied),
+        is_causal=decoding.causal,
     )
 
 

@@ -1,0 +1,43 @@
+"""How long after a change of state a real-time decoder recognises the new one."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bids_decode.evaluation.scoring import Outcome
+from bids_decode.events import lag_in_frames
+from bids_decode.samples import UNSCORED, find_blocks
+
+STEADY_SECONDS = 4.0  # a briefer answer may be a flicker; a briefer state counts once it is named for its own length
+
+
+def measure_latency(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """Seconds from the change in the events, so the delay of the response is part of them."""
+    seconds = np.array([own for outcome in outcomes for own in _time_changes(outcome)])
+    recognised = seconds[np.isfinite(seconds)]
+    return {
+        "median_seconds": np.median(recognised) if len(recognised) else None,
+        "share_recognised": len(recognised) / len(seconds) if len(seconds) else None,
+        "n_changes": len(seconds),
+    }
+
+
+def _time_changes(outcome: Outcome) -> Iterator[float]:
+    """For each change: when the first steady naming of the new state began that reaches its frames; else NaN."""
+    predicted, n_lagged = outcome.outputs.argmax(axis=1), lag_in_frames(outcome.lag, outcome.tr)
+    answers = find_blocks(predicted)
+    for block in find_blocks(outcome.blocks)[1:]:
+        state = outcome.blocks[block.start]
+        if UNSCORED in (state, outcome.blocks[block.start - 1]):
+            continue
+        change = block.start - n_lagged
+        n_steady = min(math.ceil(STEADY_SECONDS / outcome.tr), block.stop - block.start)
+        starts = (
+            max(answer.start, change)
+            for answer in answers
+            if predicted[answer.start] == state
+            and min(answer.stop, block.stop) - max(answer.start, block.start) >= n_steady
+        )
+        yield (next(starts, np.nan) - change) * outcome.tr
