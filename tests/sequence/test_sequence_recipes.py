@@ -50,10 +50,11 @@ def test_one_training_order_does_not_tie_the_default_to_it():
     assert score(model, clean(simulate(12))) > score(model, same[12:]) - 0.08
 
 
-@pytest.mark.parametrize("block", [10, 45])
+@pytest.mark.parametrize("block", [6, 10, 45])
 def test_blocks_of_a_length_that_training_never_saw_are_decoded(block):
     training, other = clean(simulate(8)), clean(simulate(30, block=block))[8:]
-    assert score(RecurrentModel.fit(training, plan()), other) > score(LinearModel.fit(training, plan()), other) - 0.01
+    lstm, linear = (score(kind.fit(training, plan()), other, balanced=True) for kind in (RecurrentModel, LinearModel))
+    assert lstm > linear - 0.01
 
 
 def test_the_papers_settings():

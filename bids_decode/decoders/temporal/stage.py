@@ -42,7 +42,9 @@ def fit_stage(held_out: Sequence[Samples], prior: np.ndarray, *, causal: bool) -
     errors = count_errors(evidence, labels, prior).mean(axis=1)
     best = errors.argmin()
     blend = blending.fit_weights(evidence[best], labels, prior, USUAL_BLEND)
-    return stage.arrays | {BETA: np.array([blending.BETAS[best]]), "blend": blend, "error": errors[[best]]}
+    trust = blending.fit_weights(evidence[best] @ CAUTIOUS_BLEND[:, None], labels, prior, np.ones(1))
+    fitted = {"blend": blend, "open_blend": trust.clip(max=1) * CAUTIOUS_BLEND, "error": errors[[best]]}
+    return stage.arrays | fitted | {BETA: np.array([blending.BETAS[best]])}
 
 
 def guess_stage(runs: Sequence[Samples], prior: np.ndarray, *, rest: int | None) -> dict[str, np.ndarray]:
@@ -55,8 +57,7 @@ def guess_stage(runs: Sequence[Samples], prior: np.ndarray, *, rest: int | None)
 def _start(runs: Sequence[Samples], prior: np.ndarray) -> dict[str, np.ndarray]:
     is_known = prior > ABSENT
     fair = np.where(is_known, np.log((np.exp(prior) + 1 / is_known.sum()) / 2), ABSENT)
-    fixed = {"in_chain": np.zeros(1), "open_blend": CAUTIOUS_BLEND}
-    return {"prior": prior, "fair_prior": fair, "blocks": durations.count_blocks(runs)} | fixed
+    return {"prior": prior, "fair_prior": fair, "blocks": durations.count_blocks(runs), "in_chain": np.zeros(1)}
 
 
 def usual_weight(*, causal: bool) -> np.ndarray:

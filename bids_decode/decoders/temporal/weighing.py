@@ -47,7 +47,8 @@ def weigh_for_blocks(
     mixes = np.array([[1, AFTER_CAUSAL_CHAIN * stage.causal, 0], [0, 0, 1]])
     guess = (USUAL_BLEND if role is Role.LEADING else stage.arrays["blend"])[[0, 2]]
     blend = blending.fit_weights(evidence[best] @ mixes.T, labels, prior, guess) @ mixes
-    return stage.with_arrays(in_chain=candidates[[best]], blend=blend)
+    open_blend = blend if role is Role.LEADING else stage.arrays["open_blend"]
+    return stage.with_arrays(in_chain=candidates[[best]], blend=blend, open_blend=open_blend)
 
 
 def is_clear(gains: np.ndarray, runs: Sequence[Samples], *, n_errors: float = 1.0) -> bool:
