@@ -48,7 +48,7 @@ def choose_acceleration(n_values: float, device: str) -> Acceleration:
 def fit_network(network: Network, training: Examples, validation: Examples | None, plan: Plan) -> tuple[History, str]:
     """Train `network` in place. Return the history, and words that say how it was trained."""
     batch_size, sizes = choose_batch_size(network, plan), network.sizes
-    schedule = recipes.choose_schedule(len(training.instances), batch_size, plan)
+    schedule = recipes.choose_schedule(training, batch_size, plan)
     n_values = schedule.n_steps * batch_size * sizes.n_samples * math.prod(sizes.grid)
     acceleration = choose_acceleration(n_values, plan.device)
     rank, n_processes = distributed.own_rank(), distributed.count_processes()

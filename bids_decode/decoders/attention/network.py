@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 TEMPORAL_STRIDE = 2
+N_MOTION_FILTERS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,22 @@ class Stem4d(nn.Module):
         # Where the stride leaves a frame over it is the oldest: a causal clip ends on the one that counts.
         frames += sizes.n_samples - 1 - frames.max()
         self.register_buffer("band", functional.one_hot(frames).float(), persistent=False)
+
+    @torch.no_grad()
+    def tune_to_motion(self) -> None:
+        """Make the `N_MOTION_FILTERS` filters answer to motion either way along each axis, and to a rise and a fall.
+
+        A slope in space plus one in time is a motion detector (Adelson and Bergen, 1985). From random weights,
+        finding one takes more steps than a small study gets.
+        """
+        slopes = torch.stack(
+            torch.meshgrid([torch.arange(n) - (n - 1) / 2 for n in (self.weight.shape[1], 3, 3, 3)], indexing="ij")
+        )
+        in_time, *in_space = functional.normalize(slopes.flatten(1))
+        level = functional.normalize(torch.ones_like(in_time), dim=0) / 2  # neighbours share much of their signal
+        filters = [(slope + sign * in_time) / math.sqrt(2) for slope in in_space for sign in (1, -1)]
+        self.weight.copy_(torch.stack([*filters, level, -level]).view_as(self.weight))
+        self.bias.zero_()
 
     def forward(self, clips: torch.Tensor) -> torch.Tensor:
         kernel = torch.einsum("fkv,skt->fstv", self.weight, self.band).flatten(0, 1).unflatten(2, (3, 3, 3))

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from bids_decode.decoders.attention.clips import Clip, list_blocks
-from bids_decode.decoders.attention.network import Architecture
+from bids_decode.decoders.attention.examples import Examples
+from bids_decode.decoders.attention.network import N_MOTION_FILTERS, Architecture
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.training import Schedule
-from bids_decode.decoders.units import hold_out
 from bids_decode.samples import Samples
 
 PAPER_FRAMES = 15
@@ -27,8 +27,9 @@ MOST_UNSTRIDED_VOXELS = 1000
 # With less training data than this the network learns its clips by heart, unless they get fresh noise.
 SCARCE_SECONDS, NOISE_SD = 3600, 0.6
 LABEL_SMOOTHING = 0.1
-# With fewer people than this, the default recipe loses more by holding some out than it gains.
-FEWEST_UNITS_TO_VALIDATE = 20
+SECONDS_PER_STEP = 8  # of the training data, for each step of training on states
+FEWEST_STEPS, MOST_STEPS = 60, 500
+N_CHECKS, FEWEST_STEPS_TO_CHECK = 8, 25  # of the validation loss
 
 
 def choose_clip(runs: Sequence[Samples], plan: Plan, *, start: dict[str, Any] | None) -> Clip:
@@ -67,22 +68,16 @@ def choose_architecture(runs: Sequence[Samples], clip: Clip, plan: Plan, *, star
     elif plan.recipe != "paper":
         stride = 1 if math.prod(grid) <= MOST_UNSTRIDED_VOXELS else 2
         sizes = replace(sizes, n_filters=4, stem_stride=stride, widths=(16, 32), n_blocks=1, n_readouts=64)
+        if plan.n_states is not None:  # the linear path does part of the work
+            sizes = replace(sizes, n_filters=N_MOTION_FILTERS, widths=(8, 16))
     if plan.recipe != "paper":
-        scarce = sum(run.scored.sum() * run.tr for run in runs) < SCARCE_SECONDS
+        scarce = _count_seconds(runs) < SCARCE_SECONDS
         sizes = replace(sizes, relative=False, noise=NOISE_SD if scarce else 0.0)
     return sizes
 
 
-def choose_validation(runs: Sequence[Samples], plan: Plan) -> tuple[list[Samples], list[Samples]]:
-    """Training and validation runs. A trait always needs validation: it is soon learned by heart."""
-    few = len({run.unit for run in runs}) < FEWEST_UNITS_TO_VALIDATE
-    if few and plan.recipe != "paper" and plan.n_states is not None:
-        return list(runs), []
-    return hold_out(runs, VALIDATION_SHARE, seed=plan.seed)
-
-
-def choose_schedule(n_instances: int, batch_size: int, plan: Plan) -> Schedule:
-    n_epochs, epoch = plan.attention.max_epochs, math.ceil(n_instances / batch_size)
+def choose_schedule(examples: Examples, batch_size: int, plan: Plan) -> Schedule:
+    n_epochs, epoch = plan.attention.max_epochs, math.ceil(len(examples.instances) / batch_size)
     if plan.recipe == "paper":
         return Schedule(
             n_steps=(n_epochs or PAPER_EPOCHS) * epoch,
@@ -92,6 +87,16 @@ def choose_schedule(n_instances: int, batch_size: int, plan: Plan) -> Schedule:
             decay_after=15,
             decay_factor=1 / 5,
         )
-    # Eight epochs of a small study, within 60 and 500 steps. Clips overlap: half an epoch covers a large one.
-    n_steps = n_epochs * epoch if n_epochs else max(60, min(8 * epoch, 500), epoch // 2)
-    return Schedule(n_steps=n_steps, learning_rate=3e-3, check_every=math.ceil(n_steps / 8), weight_decay=0.1)
+    if plan.n_states is None:
+        wanted, learning_rate, fewest_to_check = 8 * epoch, 3e-3, 1  # a trait is soon learned by heart
+    else:  # half of the examples are reordered copies
+        wanted = round(_count_seconds(examples.runs) / 2 / SECONDS_PER_STEP)
+        learning_rate, fewest_to_check = 1e-2, FEWEST_STEPS_TO_CHECK
+    # Clips overlap, so half an epoch covers a large study.
+    n_steps = n_epochs * epoch if n_epochs else max(FEWEST_STEPS, min(wanted, MOST_STEPS), epoch // 2)
+    check_every = max(math.ceil(n_steps / N_CHECKS), fewest_to_check)
+    return Schedule(n_steps=n_steps, learning_rate=learning_rate, check_every=check_every, weight_decay=0.1)
+
+
+def _count_seconds(runs: Sequence[Samples]) -> float:
+    return float(sum(run.scored.sum() * run.tr for run in runs))

@@ -52,10 +52,15 @@ def whiten_features(run: Samples, arrays: dict[str, np.ndarray], *, causal: bool
 
 def whiten_run(Z: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
     """(n_frames, n_components) Z (a C + (1 - a) I)^-1, with C = Z'Z / n_usable from the whole run."""
+    return Z @ find_filter(Z, usable, tr)
+
+
+def find_filter(Z: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
+    """The (n_components, n_components) matrix of `whiten_run`."""
     n_usable = max(int(usable.sum()), 1)
     a = OWN_SHARE * min(1, n_usable * tr / FULL_SECONDS)
     mixed = Z.T @ Z * (a / n_usable) + (1 - a) * np.eye(Z.shape[1])
-    return Z @ np.linalg.inv(mixed).astype(np.float32)
+    return np.linalg.inv(mixed).astype(np.float32)
 
 
 class RunningWhitener:
