@@ -1,7 +1,9 @@
 """The 4D decoder against a plain float32 version on one CPU thread, in CPU seconds. Simulated data."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import torch
@@ -15,6 +17,7 @@ from bids_decode.decoders.attention import recipes
 from bids_decode.decoders.attention.fitting import choose_acceleration
 from bids_decode.decoders.attention.network import Architecture
 from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.training import Schedule
 from bids_decode.settings.attention import AttentionOptions
 
 STRONG_EFFECT = 10.0  # 5% of the intensity
@@ -48,6 +51,10 @@ def fit_and_score(name: str, training: data.Study, test: data.Study, plan: Plan)
     return figures
 
 
+def shorten(choose_schedule: Callable[..., Schedule], n_steps: int, *arguments: object) -> Schedule:
+    return replace(choose_schedule(*arguments), n_steps=n_steps)
+
+
 def compare_recipes(*, quick: bool) -> None:
     """The plain version runs the paper's schedule; the default recipe gets more steps until it is as good.
 
@@ -60,8 +67,7 @@ def compare_recipes(*, quick: bool) -> None:
     with mock.patch.object(attention4d, "Network", build_plain):
         plain = fit_and_score("plain network, paper recipe", *studies, paper)
     for n_steps in (25, 50, 100, 200, 400):
-        schedule = replace(recipes.choose_schedule(1, 1, plan), n_steps=n_steps)
-        with mock.patch.object(recipes, "choose_schedule", return_value=schedule):
+        with mock.patch.object(recipes, "choose_schedule", partial(shorten, recipes.choose_schedule, n_steps)):
             ours = fit_and_score(f"default recipe, {n_steps} steps", *studies, plan)
         if all(ours[score] >= plain[score] for score in ("per frame", "balanced", "per block")):
             show_row("to the same accuracy", {"ratio": plain["CPU s to kept"] / ours["CPU s"]})

@@ -1,5 +1,6 @@
 """Simulated, semi-simulated and real volumes, and the scores that the 4D decoder's benchmarks share."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,12 +8,14 @@ from typing import Any
 
 import numpy as np
 from scipy import signal
-from scipy.spatial import KDTree
+from scipy.spatial import KDTree, distance
 
 from benchmarks import sequence_data
+from bids_decode.decoders.attention.clips import list_blocks
 from bids_decode.decoders.attention.model import AttentionModel
 from bids_decode.decoders.base import Model
 from bids_decode.samples import UNSCORED, Samples
+from bids_decode.signals.activation import convolve_haemodynamics, sample_response
 from bids_decode.simulate import brain
 
 REST = 0
@@ -25,6 +28,9 @@ RELATED_TASKS = [(0, 1, 7), (2, 3, 9), (4, 5, 11), (6, 12, 13)]
 EFFECT = 2.2
 # The recipe was tuned on people 0 to 23; scores come from people numbered from here on.
 TEST_PEOPLE = 1000
+LAG = 6.0  # seconds
+WAVE_EFFECT, WAVE_SECONDS = 3.0, 14.0
+WAVELENGTH, WAVE_RADIUS = 6.0, 4.5  # voxels
 
 
 @dataclass(frozen=True)
@@ -80,13 +86,66 @@ def simulate(
             activity = brain.evoke(events, own, n_frames, tr, delay=rng.uniform(-0.5, 0.5))
             activity += brain.draw_spontaneous(n_frames, N_NETWORKS, tr, rng)
             change = activity @ maps + rng.standard_normal((n_frames, len(coordinates)), np.float32)
-            labels, times = np.full(n_frames, REST), (np.arange(n_frames) - round(6 / tr)) * tr
+            labels, times = np.full(n_frames, REST), (np.arange(n_frames) - round(LAG / tr)) * tr
             for onset, duration, task in events:
                 labels[(onset <= times) & (times < onset + duration)] = task + 1
             values = _fill(mask, anatomy * (1 + 0.005 * change))
             runs.append(Samples(values, labels, np.ones(n_frames, bool), tr, f"{person:04}"))
     population = patterns @ brain.plant_maps(coordinates, N_NETWORKS, seed=0)
     return Study(runs, mask, _fill(mask, population) > 0.5)
+
+
+def simulate_waves(n_people: int, *, grid: Sequence[int] = (16, 19, 16), first_person: int = 0) -> Study:
+    """Four states: rings of activity spread from, or close in on, one of two places. Units are as in `simulate`.
+
+    Each block starts at a random phase, so no mean and no single volume tells the two directions apart.
+    """
+    mask, tr, n_frames, runs = brain.make_mask(grid), 2.0, 200, []
+    coordinates, times, response = np.argwhere(mask), np.arange(n_frames) * tr, sample_response(tr)
+    centres = np.array(grid) * [[0.5, 0.28, 0.5], [0.5, 0.72, 0.5]]
+    for person in range(first_person, first_person + n_people):
+        rng = np.random.default_rng(person)
+        maps = brain.plant_maps(coordinates, N_NETWORKS, seed=0, person=person)
+        radii = distance.cdist(centres + rng.normal(0, 0.5, centres.shape), coordinates)
+        for _ in range(2):
+            neural, labels = np.zeros((n_frames, len(coordinates))), np.full(n_frames, REST)
+            for onset, duration, state in brain.draw_blocks(4, n_frames * tr, rng, block=30):
+                during, radius = (onset <= times) & (times < onset + duration), radii[state // 2]
+                cycles = times[during, None] / WAVE_SECONDS - (-1) ** state * radius / WAVELENGTH + rng.random()
+                neural[during] = (radius < WAVE_RADIUS) * np.cos(np.pi * cycles) ** 2
+                labels[(onset <= times - LAG) & (times - LAG < onset + duration)] = state + 1
+            change = WAVE_EFFECT * convolve_haemodynamics(neural, response / response.sum())
+            change += brain.draw_spontaneous(n_frames, N_NETWORKS, tr, rng) @ maps + rng.normal(size=neural.shape)
+            runs.append(Samples(_fill(mask, 1 + 0.005 * change), labels, np.ones(n_frames, bool), tr, f"{person:04}"))
+    return Study(runs, mask, _fill(mask, distance.cdist(centres, coordinates).repeat(2, axis=0) < WAVE_RADIUS) > 0)
+
+
+def write_study(study: Study, root: Path) -> Path:
+    """As a BIDS dataset of 8 mm voxels with a derivative, for the command."""
+    import nibabel
+
+    derivative, affine = root / "derivatives/simulated", np.diag([8.0, 8, 8, 1])
+    for index, run in enumerate(study.runs):
+        stem = Path(f"sub-{run.unit}/func/sub-{run.unit}_task-sim_run-{index + 1}")
+        for folder in (root, derivative):
+            (folder / stem.parent).mkdir(parents=True, exist_ok=True)
+        shift = round(LAG / run.tr)
+        rows = [
+            f"{(block.start - shift) * run.tr:.2f}\t{(block.stop - block.start) * run.tr:.2f}\tstate{state}\n"
+            for block, state in list_blocks(run)
+            if state != REST
+        ]
+        (root / f"{stem}_events.tsv").write_text("onset\tduration\ttrial_type\n" + "".join(rows))
+        stem = derivative / f"{stem}_space-MNI152NLin2009cAsym"
+        image = nibabel.Nifti1Image(1000 * np.moveaxis(run.values[:], 0, -1).astype(np.float32), affine)
+        image.header["pixdim"][4] = run.tr
+        image.to_filename(f"{stem}_desc-preproc_bold.nii")
+        nibabel.Nifti1Image(study.mask.astype(np.uint8), affine).to_filename(f"{stem}_desc-brain_mask.nii")
+        Path(f"{stem}_desc-preproc_bold.json").write_text(json.dumps({"RepetitionTime": run.tr}))
+    for folder, kind in ((root, "raw"), (derivative, "derivative")):
+        about = {"Name": "Simulated", "BIDSVersion": "1.10.0", "DatasetType": kind}
+        (folder / "dataset_description.json").write_text(json.dumps(about))
+    return root
 
 
 def standardise(runs: Sequence[Samples], mask: np.ndarray) -> list[Samples]:
@@ -142,6 +201,12 @@ def score_frames(model: Model, runs: Sequence[Samples]) -> dict[str, float]:
     right = np.concatenate(model.predict(runs)).argmax(axis=1) == truth
     recalls = [right[truth == state].mean() for state in np.unique(truth[truth != UNSCORED])]
     return {"per frame": right[truth != UNSCORED].mean(), "balanced": np.mean(recalls)}
+
+
+def score_parts(model: Model, runs: Sequence[Samples]) -> dict[str, float]:
+    """`score_frames`, and for a model that can do without its network, the balanced accuracy then."""
+    plain = model.without_network()
+    return score_frames(model, runs) | ({"without network": score_frames(plain, runs)["balanced"]} if plain else {})
 
 
 def score_blocks(model: AttentionModel, runs: Sequence[Samples]) -> dict[str, float]:

@@ -41,7 +41,7 @@ def cross_validate(name: str, tests: dict[str, list[Samples]], plan: Plan, n_fol
         own = {test: [runs[index] for index in held] for test, runs in tests.items()}
         own["reordered"] = [reorder(training[index], rng) for index in held]
         for test, runs in own.items():
-            scores.setdefault(test, []).append(data.score_frames(model, runs))
+            scores.setdefault(test, []).append(data.score_parts(model, runs))
     for test, rows in scores.items():
         means = {key: np.mean([row[key] for row in rows]) for key in rows[0]}
         show_row(f"{name}, {plan.decoder}, {test}", means)

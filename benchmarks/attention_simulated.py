@@ -1,4 +1,4 @@
-"""The 4D decoder on a simulated seven-task study: accuracy, maps, transfer and the paper's comparisons."""
+"""The 4D decoder on a simulated seven-task study: accuracy, maps, transfer and noise."""
 
 import time
 from dataclasses import replace
@@ -17,22 +17,16 @@ from bids_decode.decoders.plan import Plan
 from bids_decode.samples import Samples
 from bids_decode.settings.attention import AttentionOptions
 
-COMPARISONS = {
-    "no attention": {"no_attention": True},
-    "3D stem": {"stem": "3d"},
-    "temporal kernel 5": {"temporal_kernel": 5},
-    "7 frames": {"clip_frames": 7},
-    "11 frames": {"clip_frames": 11},
-}
-
 
 def fit_and_report(
     name: str, training: list[Samples], test: list[Samples], plan: Plan, start: AttentionModel | None = None
 ) -> AttentionModel:
     started = time.process_time()
     model = AttentionModel.fit(training, plan, start=start)
-    seconds = {"CPU s": time.process_time() - started}
-    show_row(name, data.score_frames(model, test) | data.score_blocks(model, test) | seconds)
+    others = {"CPU s": time.process_time() - started}
+    alone = AttentionModel(model.config, model.network, device=plan.device)
+    others["network alone"] = data.score_frames(alone, test)["balanced"]
+    show_row(name, data.score_parts(model, test) | data.score_blocks(model, test) | others)
     return model
 
 
@@ -81,12 +75,6 @@ def measure_transfer(source: AttentionModel, plan: Plan, *, quick: bool) -> None
             fit_and_report(f"small study {repeat + 1}, {name}", training, test, replace(plan, n_states=5), start)
 
 
-def measure_comparisons(plan: Plan, *, quick: bool) -> None:
-    training, test = (study.prepared(plan.recipe) for study in data.simulate_training_and_test(quick=quick))
-    for name, options in COMPARISONS.items():
-        fit_and_report(name, training, test, replace(plan, attention=replace(plan.attention, **options)))
-
-
 def measure_noise(plan: Plan, *, quick: bool) -> None:
     """No response, and one schedule for everyone: only a decoder that tells the time beats chance."""
     studies = data.simulate_training_and_test(quick=quick, effect=0.0, one_schedule=True)
@@ -95,7 +83,7 @@ def measure_noise(plan: Plan, *, quick: bool) -> None:
     show_row("chance", {"per frame": np.mean(test[0].labels == data.REST), "balanced": 1 / 8, "per block": 1 / 7})
 
 
-PARTS = {"decoding": measure_decoding, "comparisons": measure_comparisons, "noise": measure_noise}
+PARTS = {"decoding": measure_decoding, "noise": measure_noise}
 
 if __name__ == "__main__":
     parser = make_parser(__doc__)

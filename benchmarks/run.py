@@ -26,6 +26,7 @@ ON_CPU = [
         "targets_null",
         "attention_cpu",
         "attention_simulated",
+        "attention_few",
         "attention_real",
     ),
 ]

@@ -29,6 +29,10 @@ def accuracy(model, runs):
     return np.mean(np.concatenate(model.predict(runs)).argmax(1) == np.concatenate([r.labels for r in runs]))
 
 
+def network_alone(model):
+    return AttentionModel(model.config, model.network, device="cpu")
+
+
 @pytest.fixture(scope="module")
 def model(plant_volumes):
     return AttentionModel.fit(plant_volumes(10), plan(max_epochs=5))
@@ -41,7 +45,8 @@ def paper_model(plant_volumes):
 
 def test_it_decodes_new_runs_by_frame_and_by_block(model, plant_volumes):
     runs = plant_volumes(4, order=[0, 1, 2, 0, 2, 1], seed=1)
-    assert accuracy(model, runs) > 0.8
+    assert accuracy(model, runs) > 0.9
+    assert accuracy(network_alone(model), runs) > 0.8
     for run in runs:
         blocks, scores = zip(*model.vote(run), strict=True)
         assert blocks == (slice(10, 20), slice(20, 30), slice(40, 50), slice(50, 60))
@@ -133,7 +138,8 @@ def test_fine_tuning_beats_scratch_and_leaves_its_source_alone(model, plant_volu
     runs = [replace(run, labels=2 - run.labels) for run in runs]
     few = replace(plan(n_states=2, max_epochs=6), rest=None)
     tuned, fresh = (AttentionModel.fit(runs[:1], few, start=start) for start in (model, None))
-    assert accuracy(tuned, runs[1:]) > max(0.8, accuracy(fresh, runs[1:]))
+    assert accuracy(tuned, runs[1:]) > 0.8
+    assert accuracy(network_alone(tuned), runs[1:]) > max(0.8, accuracy(network_alone(fresh), runs[1:]))
     assert "fine-tuned" in tuned.config["summary"]
     assert all(value.equal(before[key]) for key, value in model.tensors().items())
 

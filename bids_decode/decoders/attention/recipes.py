@@ -27,7 +27,7 @@ MOST_UNSTRIDED_VOXELS = 1000
 # With less training data than this the network learns its clips by heart, unless they get fresh noise.
 SCARCE_SECONDS, NOISE_SD = 3600, 0.6
 LABEL_SMOOTHING = 0.1
-SECONDS_PER_STEP = 8  # of the training data, for each step of training on states
+SECONDS_PER_STEP = 10  # of the training data, for each step of training on states
 FEWEST_STEPS, MOST_STEPS = 60, 500
 N_CHECKS, FEWEST_STEPS_TO_CHECK = 8, 25  # of the validation loss
 
