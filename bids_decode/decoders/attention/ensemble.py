@@ -10,10 +10,10 @@ import torch
 from bids_decode.decoders.attention.linear import LinearPath, fit_linear_path
 from bids_decode.decoders.attention.recipes import LABEL_SMOOTHING
 from bids_decode.decoders.plan import Plan
-from bids_decode.decoders.reordering import bridge_gaps
 from bids_decode.decoders.sequence.features import indicate
-from bids_decode.decoders.temporal.stage import TemporalStage, fit_stage
-from bids_decode.samples import Samples, find_blocks
+from bids_decode.decoders.temporal.stage import TemporalStage, fit_stage, guess_stage
+from bids_decode.decoders.temporal.weighing import is_clear
+from bids_decode.samples import Samples
 from bids_decode.stash import select
 
 NETWORK_WEIGHTS = (0.25, 1.0)  # that validation may prefer to 0
@@ -40,11 +40,12 @@ class Ensemble:
         """`validation` names the units that the network was not trained on. Without any, it gets no weight."""
         linear, scores = fit_linear_path(runs, plan)
         held_out = [replace(run, values=own) for run, own in zip(runs, scores, strict=True)]
+        if not validation:  # a single unit, from which nothing can be held out
+            plain = TemporalStage(guess_stage(held_out, linear.arrays["prior"], rest=plan.rest), plan.causal)
+            return cls(linear, 0.0, plain, plain)
         plain = TemporalStage(fit_stage(held_out, linear.arrays["prior"], causal=plan.causal), plan.causal)
         ensemble = cls(linear, 0.0, plain, plain)
         judged = [index for index, run in enumerate(runs) if run.unit in validation][:MOST_VALIDATION_RUNS]
-        if not judged:
-            return ensemble
         return ensemble._weigh([held_out[i] for i in judged], [ensemble._centre(logits(runs[i])) for i in judged])
 
     @classmethod
@@ -95,7 +96,7 @@ class Ensemble:
             mixed = [replace(run, values=run.values[:] + weight * own) for run, own in zip(runs, network, strict=True)]
             arrays = fit_stage(mixed, prior, causal=self.plain.causal)
             # The lengths of blocks are better known from all runs.
-            stages[weight] = replace(self.plain, arrays=arrays | {"blocks": self.plain.arrays["blocks"]})
+            stages[weight] = self.plain.with_arrays(**arrays | {"blocks": self.plain.arrays["blocks"]})
             errors[weight] = np.concatenate([_count_errors(stages[weight], run) for run in mixed])
         best = min(NETWORK_WEIGHTS, key=lambda weight: errors[weight].sum())
         if not is_clear(errors[0.0] - errors[best], runs, n_errors=N_ERRORS):
@@ -107,10 +108,3 @@ def _count_errors(stage: TemporalStage, run: Samples) -> np.ndarray:
     """The Brier score of each scored frame."""
     probabilities = stage.apply(run.values[:], run.usable, run.tr)
     return np.square(probabilities - indicate(run.labels, probabilities.shape[1])).sum(axis=1)[run.scored]
-
-
-def is_clear(gains: np.ndarray, runs: Sequence[Samples], *, n_errors: float) -> bool:
-    """Whether the gains of the runs' scored frames exceed zero by `n_errors` standard errors, over blocks."""
-    lengths = [run.scored[block].sum() for run in runs for block in find_blocks(bridge_gaps(run))]
-    sums = np.array([part.sum() for part in np.split(gains, np.cumsum(lengths)[:-1]) if len(part)])
-    return len(sums) > 1 and bool(sums.mean() > n_errors * sums.std(ddof=1) / np.sqrt(len(sums)))
