@@ -61,7 +61,7 @@ def compare_recipes(*, quick: bool) -> None:
     Both read the same small grid, which spares the plain version the cost of a native one. The responses are
     strong, because on so few blocks the paper's recipe learns nothing of the usual ones.
     """
-    studies = data.simulate_training_and_test(quick=quick, grid=(14, 17, 14), n_runs=2, effect=STRONG_EFFECT)
+    studies = data.simulate_training_and_test(16, quick=quick, grid=(14, 17, 14), n_runs=2, effect=STRONG_EFFECT)
     plan = Plan(decoder="attention4d", n_states=8, rest=data.REST)
     paper = replace(plan, recipe="paper", attention=AttentionOptions(max_epochs=1 if quick else None))
     with mock.patch.object(attention4d, "Network", build_plain):

@@ -46,11 +46,11 @@ class Study:
         return self.runs if recipe == "paper" else standardise(self.runs, self.mask)
 
 
-def simulate_training_and_test(*, quick: bool, **options: Any) -> tuple[Study, Study]:
-    """Sixteen people to train on, as in a fold of a study of twenty, and ten others to test on."""
+def simulate_training_and_test(n_people: int, *, quick: bool, **options: Any) -> tuple[Study, Study]:
+    """`n_people` to train on, and ten others to test on."""
     if quick:
         options |= {"grid": (10, 12, 10), "n_runs": 1}
-    n_training, n_test = (2, 1) if quick else (16, 10)
+    n_training, n_test = (2, 1) if quick else (n_people, 10)
     return simulate(n_training, **options), simulate(n_test, first_person=TEST_PEOPLE, **options)
 
 

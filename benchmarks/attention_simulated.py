@@ -17,6 +17,8 @@ from bids_decode.decoders.plan import Plan
 from bids_decode.samples import Samples
 from bids_decode.settings.attention import AttentionOptions
 
+N_PEOPLE = 5  # who train
+
 
 def fit_and_report(
     name: str, training: list[Samples], test: list[Samples], plan: Plan, start: AttentionModel | None = None
@@ -52,7 +54,7 @@ def rank_planted(model: AttentionModel, study: data.Study, runs: list[Samples]) 
 
 
 def measure_decoding(plan: Plan, *, quick: bool) -> None:
-    training, test = data.simulate_training_and_test(quick=quick)
+    training, test = data.simulate_training_and_test(N_PEOPLE, quick=quick)
     linear = LinearModel.fit(data.as_signals(training.prepared(), training.mask), plan)
     show_row("single-frame linear", data.score_frames(linear, data.as_signals(test.prepared(), test.mask)))
     held = test.prepared(plan.recipe)
@@ -77,7 +79,7 @@ def measure_transfer(source: AttentionModel, plan: Plan, *, quick: bool) -> None
 
 def measure_noise(plan: Plan, *, quick: bool) -> None:
     """No response, and one schedule for everyone: only a decoder that tells the time beats chance."""
-    studies = data.simulate_training_and_test(quick=quick, effect=0.0, one_schedule=True)
+    studies = data.simulate_training_and_test(N_PEOPLE, quick=quick, effect=0.0, one_schedule=True)
     training, test = (study.prepared(plan.recipe) for study in studies)
     fit_and_report("noise, one schedule", training, test, plan)
     show_row("chance", {"per frame": np.mean(test[0].labels == data.REST), "balanced": 1 / 8, "per block": 1 / 7})

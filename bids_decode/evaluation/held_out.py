@@ -13,7 +13,7 @@ from bids_decode.evaluation.controls import read_clock
 from bids_decode.evaluation.fitting import Fit, fit_decoder
 from bids_decode.evaluation.metrics import count_confusion
 from bids_decode.evaluation.stretches import cut_frames, split_frames
-from bids_decode.samples import Samples
+from bids_decode.samples import UNSCORED, Samples, find_blocks
 
 
 def evaluate(fit: Fit, run: Samples, *, seed: list[int]) -> dict[str, np.ndarray]:
@@ -40,11 +40,17 @@ def evaluate(fit: Fit, run: Samples, *, seed: list[int]) -> dict[str, np.ndarray
         answers["without_network"] = answer(plain, run, no_task)
     if (own_clock := fit.order_clocks.get(run.order)) is not None:
         answers["order_clock"] = run.labels, read_clock(own_clock, len(outputs))
-    if hasattr(fit.model, "vote"):
-        votes = [(run.labels[block].max(), scores.argmax()) for block, scores in fit.model.vote(run)]
-        truth, voted = np.array(votes, int).reshape(-1, 2).T
-        answers["votes"] = truth, voted
-    return arrays | {name: count_confusion(*answer, n_states) for name, answer in answers.items()}
+    counts = {name: count_confusion(*answer, n_states) for name, answer in answers.items()}
+    return arrays | counts | _count_votes(fit.model, run, n_states)
+
+
+def _count_votes(model: Model, run: Samples, n_states: int) -> dict[str, np.ndarray]:
+    """The confusion counts of whole blocks, if the model votes on them."""
+    if not hasattr(model, "vote"):
+        return {}
+    votes = [(run.labels[block].max(), scores.argmax()) for block, scores in model.vote(run)]
+    truth, voted = np.array(votes, int).reshape(-1, 2).T
+    return {"votes": count_confusion(truth, voted, n_states)}
 
 
 def evaluate_in_time(
@@ -52,11 +58,16 @@ def evaluate_in_time(
 ) -> dict[str, np.ndarray]:
     """As `evaluate`, for a study of one run: each stretch is predicted by a model of the frames far from it."""
     stretches, parts = cut_frames(len(tested.labels)), []
-    for training, test in split_frames(taught, tested, plan.rest):
+    # A block that spans two stretches gets one vote, in the stretch of its middle frame.
+    blocks = find_blocks(bridge_gaps(tested))
+    voters = np.concatenate([np.full(b.stop - b.start, stretches[(b.start + b.stop) // 2]) for b in blocks])
+    for fold, (training, test) in enumerate(split_frames(taught, tested, plan.rest), 1):
         fit = fit_decoder(partial(_at_any_lag, training), plan, lag=lag)
         # No other run shows what comes when, so the clock can only name the commonest state.
         commonest = np.asarray(fit.clock)[-1:]
         parts.append(evaluate(replace(fit, clock=commonest, order_clocks={tested.order: commonest}), test, seed=seed))
+        voted = replace(tested, labels=np.where(voters == fold, tested.labels, UNSCORED))
+        parts[-1] |= _count_votes(fit.model, voted, parts[-1]["outputs"].shape[1])
     outputs = np.array([part["outputs"] for part in parts])[stretches - 1, np.arange(len(stretches))]
     arrays = {"outputs": outputs, "labels": tested.labels, "blocks": bridge_gaps(tested), "stretches": stretches}
     for name in {name for part in parts for name in part} - arrays.keys():

@@ -6,6 +6,7 @@ import pytest
 from bids_decode.decoders.attention.linear import fit_linear_path
 from bids_decode.decoders.attention.model import AttentionModel
 from bids_decode.decoders.plan import Plan
+from bids_decode.evaluation.held_out import evaluate_in_time
 from bids_decode.samples import Samples
 from bids_decode.settings.attention import AttentionOptions
 
@@ -52,6 +53,12 @@ def test_held_out_scores_of_noise_are_at_chance_however_many_voxels_there_are(pl
     runs = plant_volumes(6, effect=0, grid=(16, 16, 12))
     path, held_out = fit_linear_path(runs, PLAN)
     assert accuracy(held_out, runs) < 1 / 3 + 0.08 < accuracy([path.score(run) for run in runs], runs)
+
+
+def test_each_block_of_a_single_run_gets_one_vote(plant_volumes):
+    (run,) = plant_volumes(1, grid=(4, 4, 1), effect=2, order=[1, 2, 0] * 4)
+    plan = replace(PLAN, attention=AttentionOptions(max_epochs=1, batch_size=128))
+    assert evaluate_in_time(run, run, plan, lag=0, seed=[0])["votes"].tolist() == [[0, 0, 0], [0, 4, 0], [0, 0, 4]]
 
 
 def test_the_voxels_attributions_add_up_to_the_linear_score(plant_volumes):
