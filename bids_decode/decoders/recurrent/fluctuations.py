@@ -35,7 +35,7 @@ def fit_filters(runs: Sequence[Samples], n_states: int, *, seed: int) -> tuple[d
             own = bands[:, labels == state]
             grams[folds[run.unit]][state] += own.mT @ own
             counts[folds[run.unit]][state] += own.shape[1]
-    gram, count = sum(grams.values()), sum(counts.values())
+    gram, count = (np.sum(list(own.values()), axis=0) for own in (grams, counts))
     fits = {fold: _solve(gram - grams[fold], count - counts[fold]) for fold in grams}
     return _solve(gram, count), [score_run(fits[folds[run.unit]], run.values[:], run.tr) for run in runs]
 
@@ -69,14 +69,14 @@ def _split_bands(now: np.ndarray, before: np.ndarray) -> np.ndarray:
 
     Each frame gets unit size, since its size follows head motion and how much cleaning took from it.
     """
-    bands = np.stack([now + before, now - before]) * (now.any(axis=1) & before.any(axis=1))[:, None]
+    bands = np.stack([now + before, now - before]) * (now.any(axis=1, keepdims=True) & before.any(axis=1, keepdims=True))
     return bands / np.sqrt(np.square(bands).mean(axis=2, keepdims=True) + TINY)
 
 
 def _score(arrays: dict[str, np.ndarray], bands: np.ndarray) -> np.ndarray:
     energies = np.square(bands @ arrays["filters"]) * arrays["filter_gains"][:, None]
     scores = energies.sum(axis=0).reshape(bands.shape[1], len(arrays["filter_bias"]), -1).sum(axis=2)
-    return (scores + arrays["filter_bias"]) * bands.any(axis=(0, 2))[:, None]
+    return (scores + arrays["filter_bias"]) * bands.any(axis=2, keepdims=True).any(axis=0)
 
 
 def _solve(grams: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:

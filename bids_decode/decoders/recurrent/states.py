@@ -31,6 +31,7 @@ N_COUNTED_BATCHES = 50  # from which the share of each state in the clips is est
 FEWEST_LEADING_STEPS = 300  # for events and fluctuations, where the network has more to learn than corrections
 # With fewer orders of blocks, validation would reward the network for what it learns of each block's position.
 FEWEST_ORDERS = 3
+LEADING_SHARE = 0.5  # of what the means say; where fluctuations add more than that, the network leads
 FLUCTUATION_ERRORS = 3.0  # standard errors by which the first layer must add to the linear scores, or it is left out
 
 
@@ -121,7 +122,7 @@ class StateRecipe(Recipe):
         )
         if not weighing.is_clear(both - means, runs, n_errors=FLUCTUATION_ERRORS):
             return None
-        if (both - means).sum() > (means - neither).sum():
+        if (both - means).sum() > LEADING_SHARE * (means - neither).sum():
             self._role = Role.LEADING
         self.arrays |= arrays | {name: weight * arrays[name] for name in ("filter_gains", "filter_bias")}
         return [weight * scores for scores in held_out]

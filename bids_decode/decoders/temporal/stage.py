@@ -110,7 +110,8 @@ class TemporalStage:
 
         `outputs` are the network's. `betas` and `in_chain` hold one value, or one for each candidate.
         """
-        evidence, betas, in_chain = {}, betas[:, None, None, None], in_chain[:, None, None, None]
+        evidence: dict[int, np.ndarray] = {}
+        betas, in_chain = betas[:, None, None, None], in_chain[:, None, None, None]
         for batch in group_alike(runs):
             usable = np.stack([runs[index].usable for index in batch])[..., None]
             scores = np.stack([runs[index].values[:] for index in batch]) * usable
