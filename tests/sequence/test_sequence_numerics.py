@@ -14,7 +14,7 @@ from sklearn.ensemble import RandomForestClassifier
 from benchmarks.sequence_data import clean, simulate
 from bids_decode.decoders.forest import flatten_forest, vote
 from bids_decode.decoders.sequence import discriminant, timing, whitening
-from bids_decode.decoders.temporal import durations
+from bids_decode.decoders.temporal import durations, inference
 from bids_decode.errors import DataError
 from bids_decode.signals.causal import RunningCleaner, clean_causally
 
@@ -44,21 +44,22 @@ def test_the_chains_equal_a_plain_forward_backward_pass(seed, n_states, n_frames
     matrix = block_diag(*map(transition_matrix, chains))
     states = np.concatenate([np.arange(n_states).repeat(chain.hazard.shape[1]) for chain in chains])
     emissions = likelihoods[:, states]
-    forward = [np.concatenate([chain.start.ravel() for chain in chains]) * emissions[0]]
+    settled = np.linalg.matrix_power((matrix + np.eye(len(matrix))) / 2, 4096)  # each chain forgets its start
+    forward = [(settled[0] + settled[-1]) * emissions[0]]
     backward = [np.ones(len(matrix))]
     for frame in range(1, n_frames):
         forward.append(forward[-1] @ matrix * emissions[frame])
         backward.insert(0, matrix @ (backward[0] * emissions[-frame]))
     for causal, joint in ((True, np.array(forward)), (False, np.multiply(forward, backward))):
         expected = joint @ np.eye(n_states)[states] / joint.sum(axis=1, keepdims=True)
-        np.testing.assert_allclose(durations.infer_states(chains, likelihoods, causal=causal)[0], expected, atol=1e-9)
+        np.testing.assert_allclose(inference.infer_states(chains, likelihoods, causal=causal)[0], expected, atol=1e-9)
 
 
 @quick
 @given(seeds, st.integers(2, 5), st.integers(1, 400))
 def test_without_evidence_the_chain_cannot_tell_the_time(seed, n_states, longest):
     chains = random_chains(np.random.default_rng(seed), n_states, longest)
-    probabilities, _ = durations.infer_states(chains, np.ones((200, n_states)), causal=True)
+    probabilities, _ = inference.infer_states(chains, np.ones((200, n_states)), causal=True)
     assert np.ptp(probabilities, axis=0).max() < 1e-9
 
 

@@ -11,8 +11,8 @@ from bids_decode.decoders.reordering import bridge_gaps, shuffle_blocks
 from bids_decode.samples import UNSCORED, Samples
 
 BATCH_SIZE = 32
-SPLICED_BATCH_SIZE = 16  # these clips are longer
-N_SPLICED_FRAMES, MOST_PASSES = 150_000, 20  # blocks are shuffled anew until so many frames are in line
+SPLICED_BATCH_SIZE = 16  # more did no better
+N_SPLICED_FRAMES, MOST_PASSES = 75_000, 20  # blocks are shuffled anew until so many frames are in line
 N_NOISE_FRAMES = 32_768  # in a bank of noise, since drawing it afresh would take a fifth of each step
 
 

@@ -17,7 +17,7 @@ from bids_decode.samples import UNSCORED, Samples
 
 LAG_SECONDS = 2.0  # the sum of two frames so far apart is the slow band, and their difference the fast one
 N_BANDS, N_FOLDS = 2, 4
-N_FILTERS = 24  # for each state and band
+N_FILTERS, FEWEST_FILTERS = 96, 4  # in each band: for all states together, and for each
 VARIANCE_FLOOR = 0.05  # of the mean variance
 LEAST_RATIO = 0.1  # of variances; a state with few frames seems to have none in some directions
 TINY = 1e-6
@@ -69,7 +69,9 @@ def _split_bands(now: np.ndarray, before: np.ndarray) -> np.ndarray:
 
     Each frame gets unit size, since its size follows head motion and how much cleaning took from it.
     """
-    bands = np.stack([now + before, now - before]) * (now.any(axis=1, keepdims=True) & before.any(axis=1, keepdims=True))
+    bands = np.stack([now + before, now - before]) * (
+        now.any(axis=1, keepdims=True) & before.any(axis=1, keepdims=True)
+    )
     return bands / np.sqrt(np.square(bands).mean(axis=2, keepdims=True) + TINY)
 
 
@@ -89,7 +91,7 @@ def _solve(grams: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
     logs = np.log((1 + ratios).clip(LEAST_RATIO))
     # Most directions differ by sampling noise alone, so all are shrunk by their typical size.
     logs = np.sign(logs) * (np.abs(logs) - np.sqrt(np.square(logs).mean(axis=-1, keepdims=True))).clip(0)
-    largest = np.argsort(-np.abs(logs), axis=-1, kind="stable")[..., :N_FILTERS]
+    largest = np.argsort(-np.abs(logs), axis=-1, kind="stable")[..., : max(N_FILTERS // len(counts), FEWEST_FILTERS)]
     logs = np.take_along_axis(logs, largest, axis=-1)
     filters = whiten @ np.take_along_axis(rotations, largest[:, :, None], axis=-1)
     return {

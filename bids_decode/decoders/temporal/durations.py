@@ -5,7 +5,7 @@ evidence contradicts the first, as when a model is applied to another design.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,24 +42,15 @@ def has_blocks(blocks: np.ndarray, rest: int | None) -> bool:
 
 @dataclass(frozen=True)
 class Chain:
-    """A belief is (..., n_states, n_ages): the probability of each state and of the frames it has lasted.
-
-    hazard : (n_states, n_ages) probability that a block ends after a frame of that age
+    """hazard : (n_states, n_ages) probability that a block ends after a frame of that age
     successors : (n_states, n_states) probability of the next state, from how common each is
-    start : the belief at a moment picked at random, so that the start of a run tells nothing
+    begun : (n_states,) how often blocks of each state begin. A run starts at a moment picked at random, so that its
+        start tells nothing.
     """
 
     hazard: np.ndarray
     successors: np.ndarray
-    start: np.ndarray
-
-    def advance(self, belief: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The belief a frame later, and the (..., n_states) probability that a block ended in between."""
-        ending = belief * self.hazard
-        staying, ended = belief - ending, ending.sum(axis=-1)
-        later = np.concatenate([(ended @ self.successors)[..., None], staying[..., :-1]], axis=-1)
-        later[..., -1] += staying[..., -1]
-        return later, ended
+    begun: np.ndarray
 
 
 def build_chains(blocks: np.ndarray, n_states: int, tr: float) -> list[Chain]:
@@ -86,88 +77,11 @@ def build_chains(blocks: np.ndarray, n_states: int, tr: float) -> list[Chain]:
 def _make_chain(hazard: np.ndarray, frequency: np.ndarray) -> Chain:
     successors = frequency * np.where(np.eye(len(frequency)), REPEAT, 1)
     totals = successors.sum(axis=1)
-    start = np.c_[frequency * totals, 1 - hazard[:, :-1]].cumprod(axis=1)
-    start[:, -1] /= hazard[:, -1]
-    return Chain(hazard, successors / totals[:, None], start / start.sum())
+    survival = find_survival(hazard)
+    mean_lengths = survival[:, :-1].sum(axis=1) + survival[:, -1] / hazard[:, -1]
+    return Chain(hazard, successors / totals[:, None], frequency * totals / (frequency * totals @ mean_lengths))
 
 
-def infer_states(chains: Sequence[Chain], likelihoods: np.ndarray, *, causal: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Probabilities of the states and of the second chain, given positive (..., n_frames, n_states) likelihoods.
-
-    They rest on the frames so far when `causal`, and else on all frames.
-    """
-    states, marginals = zip(*(_forward_backward(chain, likelihoods, causal=causal) for chain in chains), strict=True)
-    evidence = np.log(marginals).cumsum(axis=-2)
-    return _average(np.array(states), evidence if causal else evidence[..., -1:, :])
-
-
-def sum_evidence(chains: Sequence[Chain], likelihoods: np.ndarray) -> np.ndarray:
-    """(..., n_frames) log likelihood of the frames so far, under either chain."""
-    marginals = [_forward_backward(chain, likelihoods, causal=True)[1][..., 0] for chain in chains]
-    return _pool(np.log(marginals).cumsum(axis=-1))
-
-
-def track_states(chains: Sequence[Chain]) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
-    """A function that does the causal `infer_states` for one frame after another."""
-    step = _track(chains)
-    return lambda likelihood: _average(*step(likelihood))
-
-
-def track_evidence(chains: Sequence[Chain]) -> Callable[[np.ndarray], np.ndarray]:
-    """A function that does `sum_evidence` for one frame after another."""
-    step = _track(chains)
-    return lambda likelihood: _pool(step(likelihood)[1])
-
-
-def _track(chains: Sequence[Chain]) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
-    """A function from the next frame's likelihoods to each chain's probabilities and its log evidence so far."""
-    beliefs = [chain.start for chain in chains]
-    states, evidence = np.empty((len(chains), len(beliefs[0]))), np.zeros((len(chains), 1))
-
-    def step(likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        for n, chain in enumerate(chains):
-            beliefs[n] = chain.advance(beliefs[n])[0]
-            states[n], marginal = _observe(beliefs[n], likelihood)
-            evidence[n] += np.log(marginal)
-        return states, evidence
-
-    return step
-
-
-def _forward_backward(chain: Chain, likelihoods: np.ndarray, *, causal: bool) -> tuple[np.ndarray, np.ndarray]:
-    """One chain's probabilities, and (..., n_frames, 1) marginals: each frame's likelihood given those before it."""
-    likelihoods = np.moveaxis(likelihoods, -2, 0)
-    (states, ended), marginals = np.empty((2, *likelihoods.shape)), np.empty((*likelihoods.shape[:-1], 1))
-    belief = np.broadcast_to(chain.start, (*likelihoods.shape[1:-1], *chain.start.shape))
-    for frame, likelihood in enumerate(likelihoods):
-        belief, ended[frame] = chain.advance(belief)
-        states[frame], marginals[frame] = _observe(belief, likelihood)
-    if not causal:
-        # Going back, a state's probability changes by what flows in and out, so no belief need be stored.
-        future, begun, factors = np.ones_like(belief), ended @ chain.successors, likelihoods / marginals
-        for frame in range(len(states) - 1, 0, -1):
-            future *= factors[frame, ..., None]
-            onward = future[..., 0] @ chain.successors.T
-            states[frame - 1] = states[frame] - begun[frame] * future[..., 0] + ended[frame] * onward
-            future = np.concatenate([future[..., 1:], future[..., -1:]], axis=-1)
-            future += chain.hazard * (onward[..., None] - future)
-    return np.moveaxis(states.clip(0), 0, -2), np.moveaxis(marginals, 0, -2)
-
-
-def _observe(belief: np.ndarray, likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Update `belief` in place; return the states' probabilities and the frame's likelihood."""
-    joint = belief.sum(axis=-1) * likelihood
-    marginal = joint.sum(axis=-1, keepdims=True)
-    belief *= (likelihood / marginal)[..., None]
-    return joint / marginal, marginal
-
-
-def _average(states: np.ndarray, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of the two chains' probabilities, and the second's weight in it; the chains are the first axis."""
-    second = special.expit(evidence[1] - evidence[0])
-    return states[0] + second * (states[1] - states[0]), second
-
-
-def _pool(evidence: np.ndarray) -> np.ndarray:
-    """The log of the mean of the two chains' evidence; the chains are the first axis."""
-    return np.logaddexp(evidence[0], evidence[1]) - np.log(2)
+def find_survival(hazard: np.ndarray) -> np.ndarray:
+    """(n_states, n_ages) share of blocks that reach each age."""
+    return np.c_[np.ones(len(hazard)), 1 - hazard[:, :-1]].cumprod(axis=1)

@@ -23,7 +23,7 @@ from bids_decode.decoders.sequence import whitening
 from bids_decode.decoders.sequence.discriminant import DRIFT_DEGREE, fit_discriminant
 from bids_decode.decoders.sequence.features import flatten, indicate
 from bids_decode.decoders.sequence.model import Advance, SequenceModel, Stream
-from bids_decode.decoders.temporal import blending, durations
+from bids_decode.decoders.temporal import blending, durations, inference
 from bids_decode.samples import NO_TASK_THRESHOLD, Samples, group_alike
 
 PRIOR = 0.02  # of no task. Were the evidence normal, under 0.3% of task runs would then be taken for noise
@@ -106,7 +106,7 @@ class NoTaskModel(SequenceModel):
     def _start_run(self, tr: float | None) -> Advance:
         arrays, spacing = self.arrays, tr or self.config["trs"][0]
         whitener = whitening.RunningWhitener(arrays["basis"].shape[1], spacing)
-        track = durations.track_evidence(self._chains(spacing))
+        track = inference.track(self._chains(spacing))
         n_usable, summed_power, unordered = 0, 0.0, 0.0
 
         def advance(values: np.ndarray, usable: bool) -> np.ndarray:
@@ -118,7 +118,7 @@ class NoTaskModel(SequenceModel):
             summed_power += float(scores.var())
             likelihoods = self._temper(scores, np.array(summed_power / max(n_usable, 1)), np.array(usable), spacing)
             unordered += np.log(likelihoods @ np.exp(arrays["prior"]))
-            return self._weigh(track(likelihoods) - unordered, np.array([n_usable * spacing]))
+            return self._weigh(track(likelihoods)[2] - unordered, np.array([n_usable * spacing]))
 
         return advance
 
@@ -148,7 +148,7 @@ class NoTaskModel(SequenceModel):
         power = scores.var(axis=-1).cumsum(axis=-1, dtype=float) / usable.cumsum(axis=-1).clip(1)
         likelihoods = self._temper(scores, power if self.config["causal"] else power[..., -1:], usable, tr)
         unordered = np.log(likelihoods @ np.exp(self.arrays["prior"])).cumsum(axis=-1)
-        return durations.sum_evidence(self._chains(tr), likelihoods) - unordered
+        return inference.sum_evidence(self._chains(tr), likelihoods) - unordered
 
     def _temper(self, scores: np.ndarray, power: np.ndarray, usable: np.ndarray, tr: float) -> np.ndarray:
         """(..., n_states) likelihoods, given the mean variance of the scores over states. Masked frames give 1."""

@@ -17,7 +17,7 @@ from scipy.special import softmax
 
 from bids_decode.decoders.sequence.discriminant import ABSENT
 from bids_decode.decoders.sequence.features import indicate
-from bids_decode.decoders.temporal import blending, durations
+from bids_decode.decoders.temporal import blending, durations, inference
 from bids_decode.samples import Samples, group_alike
 
 BETA = "pace"  # the name of the chain's inverse temperature in model files
@@ -92,14 +92,15 @@ class TemporalStage:
         """Probabilities, from (..., n_frames, n_states) log likelihoods and (..., n_frames) usable frames."""
         scores, network = scores * usable[..., None], np.zeros_like(scores) if network is None else network
         likelihoods = self._temper(scores, network * usable[..., None])
-        return self._blend(*durations.infer_states(self._chains(tr), likelihoods, causal=self.causal), network, scores)
+        return self._blend(*inference.infer_states(self._chains(tr), likelihoods, causal=self.causal), network, scores)
 
     def stream(self, tr: float) -> Callable[[np.ndarray, bool, np.ndarray], np.ndarray]:
         """`apply` for one frame after another: a function of its scores, whether it is usable, and the network."""
-        track = durations.track_states(self._chains(tr))
+        track = inference.track(self._chains(tr))
 
         def advance(scores: np.ndarray, usable: bool, network: np.ndarray) -> np.ndarray:
-            return self._blend(*track(self._temper(scores * usable, network * usable)), network, scores * usable)
+            chained, is_open, _ = track(self._temper(scores * usable, network * usable))
+            return self._blend(chained, is_open, network, scores * usable)
 
         return advance
 
@@ -117,7 +118,7 @@ class TemporalStage:
             scores = np.stack([runs[index].values[:] for index in batch]) * usable
             network = np.stack([outputs[index] for index in batch])
             likelihoods = blending.temper(scores, in_chain * network * usable, beta=betas)
-            chained, _ = durations.infer_states(self._chains(runs[batch[0]].tr), likelihoods, causal=self.causal)
+            chained, _ = inference.infer_states(self._chains(runs[batch[0]].tr), likelihoods, causal=self.causal)
             stacked = blending.stack_evidence(chained, network, scores, self.arrays["prior"])
             evidence |= {index: stacked[:, place, runs[index].scored] for place, index in enumerate(batch)}
         labels = np.concatenate([run.labels[run.scored] for run in runs])

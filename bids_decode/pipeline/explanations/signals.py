@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from bids_decode.evaluation.fitting import Fit
 
 # Zeroing a feature costs a prediction, so each fold explains a bounded number of runs.
-MOST_ZEROED_FEATURES, MOST_ZEROED_RUNS = 1100, 2000
+MOST_ZEROED_FEATURES, MOST_ZEROED_RUNS = 1100, 1100
 MOST_EMBEDDED_RUNS = 16
 
 
