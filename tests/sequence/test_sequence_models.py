@@ -120,6 +120,12 @@ def test_a_state_that_training_lacks_is_never_predicted(kind, block):
     assert fit(kind, runs[:3], n_states=6).predict(runs[3:])[0][:, 5].max() < 1e-6
 
 
+@pytest.mark.parametrize("kind", ["linear", "lstm"])
+def test_nor_is_it_where_no_known_state_fits(kind):
+    seen, unseen = study(1, n_features=400), study(1, n_features=400, seed=1)
+    assert fit(kind, seen, n_states=6).predict(unseen)[0][:, 5].max() < 1e-6
+
+
 @pytest.mark.parametrize("kind", [*MAIN_KINDS, "paper"])
 def test_awkward_training_runs(kind):
     runs, slow = study(14), study(1, tr=3)[0]

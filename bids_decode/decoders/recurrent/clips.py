@@ -11,7 +11,7 @@ from bids_decode.decoders.reordering import bridge_gaps, shuffle_blocks
 from bids_decode.samples import UNSCORED, Samples
 
 BATCH_SIZE = 32
-SPLICED_BATCH_SIZE = 16  # more did no better
+LONG_CLIP_FRAMES = 50  # half as many spliced clips do as well if they are longer than this
 N_SPLICED_FRAMES, MOST_PASSES = 75_000, 20  # blocks are shuffled anew until so many frames are in line
 N_NOISE_FRAMES = 32_768  # in a bank of noise, since drawing it afresh would take a fifth of each step
 
@@ -43,10 +43,11 @@ def splice_clips(runs: Sequence[Samples], *, n_frames: int, rng: np.random.Gener
     spacing = labels.max() + 2  # so that no block reaches from one run into the next
     blocks = np.concatenate([bridge_gaps(run) + spacing * index for index, run in enumerate(runs)])
     n_passes = min(math.ceil(N_SPLICED_FRAMES / len(blocks)), MOST_PASSES)
+    n_clips = BATCH_SIZE // 2 if n_frames > LONG_CLIP_FRAMES else BATCH_SIZE
     order = np.concatenate([shuffle_blocks(blocks, rng) for _ in range(n_passes)])
 
     def draw(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        frames = order.take(rng.integers(len(order), size=(SPLICED_BATCH_SIZE, 1)) + np.arange(n_frames), mode="wrap")
+        frames = order.take(rng.integers(len(order), size=(n_clips, 1)) + np.arange(n_frames), mode="wrap")
         return values[frames], labels[frames]
 
     return draw

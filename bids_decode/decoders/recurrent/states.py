@@ -24,7 +24,8 @@ from bids_decode.samples import Samples
 COMPONENT_GAIN = 0.5  # the scores have a spread of 1
 SCORE_NOISE = 0.1  # SD of the white noise that training adds to the scores
 COMPONENT_NOISE, SLOW_SECONDS = 0.25, 14.0  # and to the components, with as much again that changes this slowly
-CLIP_SECONDS = 40.0  # a block or two, or a few haemodynamic responses
+SPLICED_SECONDS, UNBROKEN_SECONDS = 72.0, 40.0  # a clip spans a few blocks, or a few haemodynamic responses
+MOST_SPLICED_FRAMES = 128  # of a clip, counted once for each direction in which the cells read it
 FILTER_SECONDS = 16.0  # of the network's filter over the scores: about one haemodynamic response
 SETTLING_SECONDS = 10.0  # that the causal cleaner needs at the start of a run
 N_COUNTED_BATCHES = 50  # from which the share of each state in the clips is estimated
@@ -105,11 +106,6 @@ class StateRecipe(Recipe):
         return TemporalStage.of(self.arrays, causal=self.causal)
 
     @property
-    def _clip_seconds(self) -> float:
-        """Cells that only read forwards need a longer past to know where a block began."""
-        return CLIP_SECONDS * (2 if self.causal and self._has_blocks else 1)
-
-    @property
     def _n_scores(self) -> int:
         return len(self.arrays["prior"]) * (2 if "filters" in self.arrays else 1)
 
@@ -151,10 +147,11 @@ class StateRecipe(Recipe):
         rng, prior = np.random.default_rng(plan.seed), self.arrays["prior"]
         runs = [(_skip_start(run) if self.causal else run).without_masked() for run in runs]
         if self._has_blocks:
-            draw = clips.splice_clips(runs, n_frames=math.ceil(self._clip_seconds / tr), rng=rng)
+            n_frames = min(math.ceil(SPLICED_SECONDS / tr), MOST_SPLICED_FRAMES // (1 if self.causal else 2))
+            draw = clips.splice_clips(runs, n_frames=n_frames, rng=rng)
         else:  # the responses to brief events overlap, and splicing would tear them apart
             tasks = np.flatnonzero((prior > ABSENT) & (np.arange(len(prior)) != plan.rest))
-            draw = clips.cut_clips(runs, n_frames=math.ceil(self._clip_seconds / tr), stride=1)
+            draw = clips.cut_clips(runs, n_frames=math.ceil(UNBROKEN_SECONDS / tr), stride=1)
             draw = clips.swap_states(draw, tasks, len(prior))
         counts = sum(indicate(draw(rng)[1].ravel(), len(prior)).sum(axis=0) for _ in range(N_COUNTED_BATCHES))
         self.arrays["clip_prior"] = np.where(prior > ABSENT, np.log((counts + 1) / (np.sum(counts) + 1)), 0)
@@ -168,9 +165,9 @@ class StateRecipe(Recipe):
         linear = "A shrinkage linear discriminant scored each state in each frame"
         linear += own if arrays["loadings"].any() else ""
         if self._has_blocks:
-            taught = f"clips of {self._clip_seconds:g} s that were spliced from training blocks in random order"
+            taught = f"clips of up to {SPLICED_SECONDS:g} s that were spliced from training blocks in random order"
         else:
-            taught = f"clips of {self._clip_seconds:g} s in which the states' names were exchanged at random"
+            taught = f"clips of {UNBROKEN_SECONDS:g} s in which the states' names were exchanged at random"
         layer = ", and the output of a quadratic layer that was fitted to each state's covariance"
         if not is_validated:
             weight = "The network got no weight, as no training run could be set aside to validate it."

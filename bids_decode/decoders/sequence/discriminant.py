@@ -92,7 +92,11 @@ def _solve(gram: np.ndarray, n_states: int, degree: int, shrinkages: Sequence[fl
     noise = moments[n_terms:, n_terms:] - explained - explained.T + DRIFT_WEIGHT * drift.T @ drift
     sphere = np.eye(len(noise)) * max(noise.diagonal().mean(), 1e-3)
     weights = np.stack([linalg.cho_solve(linalg.cho_factor((1 - s) * noise + s * sphere), means.T) for s in shrinkages])
-    return weights.astype(np.float32), (means.T * weights / -2).sum(axis=1, keepdims=True).astype(np.float32)
+    biases, is_absent = (means.T * weights / -2).sum(axis=1, keepdims=True), gram.diagonal()[:n_states] == 0
+    # A state with no frames gets the others' mean score. Its own would be zero, which can beat them all.
+    for terms in (weights, biases):
+        terms[..., is_absent] = terms[..., ~is_absent].mean(axis=-1, keepdims=True)
+    return weights.astype(np.float32), biases.astype(np.float32)
 
 
 def _choose(scores: Sequence[np.ndarray], runs: Sequence[Samples], prior: np.ndarray) -> tuple[int, float]:

@@ -8,6 +8,7 @@ import numpy as np
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.sequence import whitening
 from bids_decode.decoders.sequence.discriminant import DRIFT_DEGREE, fit_discriminant
+from bids_decode.decoders.temporal.durations import count_blocks, has_blocks
 from bids_decode.decoders.temporal.stage import fit_stage, guess_stage
 from bids_decode.samples import Samples
 
@@ -35,9 +36,11 @@ def fit_pooled(runs: Sequence[Samples], basis: np.ndarray, plan: Plan) -> Pooled
     pairs = [whitening.whiten_features(run, {"basis": basis, "loadings": loadings}, causal=plan.causal) for run in runs]
     features, components = zip(*pairs, strict=True)
     can_hold_out = len({run.unit for run in runs}) > 1
+    # With nothing to show that anything else helps, brief events keep the scores of the linear baseline.
+    drift_degree = DRIFT_DEGREE if can_hold_out or has_blocks(count_blocks(runs), plan.rest) else 0
 
     def fit(runs: Sequence[Samples], loadings: np.ndarray, n_states: int = plan.n_states) -> Pooled:
-        linear = fit_discriminant(runs, n_states, seed=plan.seed, drift_degree=DRIFT_DEGREE)
+        linear = fit_discriminant(runs, n_states, seed=plan.seed, drift_degree=drift_degree)
         scored = [replace(run, values=scores) for run, scores in zip(runs, linear.held_out, strict=True)]
         if can_hold_out:
             stage = fit_stage(scored, linear.prior, causal=plan.causal)

@@ -22,10 +22,11 @@ from bids_decode.samples import Samples, group_alike
 
 BETA = "pace"  # the name of the chain's inverse temperature in model files
 MOST_RUNS = 24  # enough to choose among five temperatures, and for two weights
-# Weights of the chain, the network and the scores, where no held-out run shows how far the chain can be trusted.
-CAUTIOUS_BLEND, SCORES_ALONE = np.array([0.5, 0, 0.5]), np.array([0.0, 0, 1])
-CAUTIOUS_BETA = 0.35
+USUAL_BETA = 0.35
+# Weights of the chain, the network and the scores.
 USUAL_BLEND = np.array([0.7, 0, 0])  # which the fitted weights are drawn towards
+CAUTIOUS_BLEND = np.array([0.5, 0, 0.5])  # for blocks of unknown length, which the chain may smooth away
+SCORES_ALONE = np.array([0.0, 0, 1])
 USUAL_IN_CHAIN = 0.04  # w, where validation does not set it; a causal network counts after the chain instead
 
 
@@ -50,8 +51,8 @@ def fit_stage(held_out: Sequence[Samples], prior: np.ndarray, *, causal: bool) -
 def guess_stage(runs: Sequence[Samples], prior: np.ndarray, *, rest: int | None) -> dict[str, np.ndarray]:
     """As `fit_stage`, where nothing can be held out. Scores of a fit's own training run are too good to learn from."""
     arrays = _start(runs, prior)
-    blend = CAUTIOUS_BLEND if durations.has_blocks(arrays["blocks"], rest) else SCORES_ALONE
-    return arrays | {BETA: np.array([CAUTIOUS_BETA]), "blend": blend, "open_blend": blend}
+    blend = USUAL_BLEND if durations.has_blocks(arrays["blocks"], rest) else SCORES_ALONE
+    return arrays | {BETA: np.array([USUAL_BETA]), "blend": blend, "open_blend": blend}
 
 
 def _start(runs: Sequence[Samples], prior: np.ndarray) -> dict[str, np.ndarray]:

@@ -51,7 +51,7 @@ def weigh_for_blocks(
     return stage.with_arrays(in_chain=candidates[[best]], blend=blend, open_blend=open_blend)
 
 
-def is_clear(gains: np.ndarray, runs: Sequence[Samples], *, n_errors: float = 1.0) -> bool:
+def is_clear(gains: np.ndarray, runs: Sequence[Samples], *, n_errors: float = 2.0) -> bool:
     """Whether the gains of the runs' scored frames exceed zero by `n_errors` standard errors, over blocks."""
     lengths = [run.scored[block].sum() for run in runs for block in find_blocks(bridge_gaps(run))]
     sums = np.array([part.sum() for part in np.split(gains, np.cumsum(lengths)[:-1]) if len(part)])
