@@ -12,6 +12,7 @@ ON_CPU = [
     *(
         "sequence_speed",
         "sequence_accuracy",
+        "sequence_studies",
         "sequence_denoising",
         "sequence_no_task",
         "networks_trust",
