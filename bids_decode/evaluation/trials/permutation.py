@@ -20,6 +20,7 @@ from bids_decode.evaluation.trials.orders import count_permutations, draw_labels
 STATISTIC = "the held-out score of the true condition from a linear decoder, in SDs of its null, at the best delay"
 MAX_COUNTED = 10**12
 PRIOR_TRIALS = 3  # for each component: how many trials weigh as much in their covariance as the identity does
+SUMS_AT_ONCE = 50_000  # numbers, which stay in a CPU's cache; small studies score many permutations in one product
 TIE = 1e-4  # of the largest score; smaller differences are float32's rounding
 
 
@@ -90,14 +91,18 @@ def score_labels(X: np.ndarray, labels: np.ndarray, splits: Sequence[TrialSplit]
     """
     roles, cells = np.unique(np.array([2 * test + train for train, test in splits]), axis=1, return_inverse=True)
     pairs = ((roles == 2).T.astype(np.float32)) @ (roles == 1)  # how often a cell is tested while another trains
-    n_labels, starts, ones = labels.max() + 1, np.arange(len(X) + 1), np.ones(len(X), np.float32)
-    scores = np.empty(len(labels))
-    for index, own in enumerate(labels):
-        members = sparse.csc_array((ones, cells * n_labels + own, starts), shape=(len(pairs) * n_labels, len(X)))
-        sums = (members @ X).reshape(len(pairs), -1)
-        agreement = (pairs @ sums * sums).sum(axis=0).reshape(n_labels, -1).sum(axis=1)
-        scores[index] = (agreement / np.bincount(own, minlength=n_labels).clip(1)).sum()
-    return scores
+    n_labels, scores = labels.max() + 1, []
+    n_sums = len(pairs) * n_labels
+    at_once = max(1, SUMS_AT_ONCE // (n_sums * X.shape[1]))
+    for batch in np.split(labels, range(at_once, len(labels), at_once)):
+        rows = (n_sums * np.arange(len(batch))[:, None] + cells * n_labels + batch).T.ravel()
+        starts, shape = len(batch) * np.arange(len(X) + 1), (len(batch) * n_sums, len(X))
+        members = sparse.csc_array((np.ones(len(rows), np.float32), rows, starts), shape=shape)
+        sums = (members @ X).reshape(len(batch), len(pairs), -1)
+        agreement = (pairs @ sums * sums).sum(axis=1).reshape(len(batch), n_labels, -1).sum(axis=2)
+        counts = np.bincount(rows, minlength=shape[0]).reshape(len(batch), -1, n_labels).sum(axis=1)
+        scores.append((agreement / counts.clip(1)).sum(axis=1))
+    return np.concatenate(scores)
 
 
 def list_estimates(runs: Sequence[TrialRun], response: Response, lag: float) -> Iterator[np.ndarray]:

@@ -97,7 +97,7 @@ class Signals:
         self.slot.read()
         if self.basis.is_cached:
             return CachedFrames(self.slot.path.with_suffix(".npy"))
-        return pd.read_csv(self.slot.path.with_suffix(".tsv"), sep="\t", dtype=np.float32).fillna(0).to_numpy()
+        return np.nan_to_num(_read_numbers(self.slot.path))
 
     def sign(self) -> str:
         """The run's signature, kept in the work folder so that a second call loads no signals."""
@@ -161,7 +161,7 @@ class Signals:
         path, record = self.estimates.path, self.estimates.read()
         if "Maps" in record:
             return self.basis.space.read([path.with_name(name) for name in record["Maps"]])
-        return pd.read_csv(path.with_suffix(".tsv"), sep="\t", dtype=np.float32).to_numpy()
+        return _read_numbers(path)
 
     def _write(self, found: Extraction, grid: VolumeSpace | None) -> None:
         store, run, path, values = self.store, self.run, self.slot.path, found.signals
@@ -204,6 +204,11 @@ def locate_signals(
         signals = signals if basis.is_volumes else signals.with_estimates(labelling.nominal_lag)
         located.append(signals.with_activation(labelling.nominal_lag) if is_explained else signals)
     return located
+
+
+def _read_numbers(record: Path) -> np.ndarray:
+    """The table beside a record. pandas would convert it to float32 column by column, which is slow."""
+    return pd.read_csv(record.with_suffix(".tsv"), sep="\t", dtype=float, low_memory=False).to_numpy(np.float32)
 
 
 def _write_cache(file: IO[bytes], values: np.ndarray, grid: VolumeSpace | None) -> None:
