@@ -214,7 +214,7 @@ def test_families_and_copies_share_a_fold(small_study, tmp_path):
     )
     name = "derivatives/fmriprep/sub-0{0}/func/sub-0{0}_task-demo_run-1_" + MNI + "_desc-preproc_bold.nii.gz"
     write(study / name.format(4), (study / name.format(3)).read_bytes())
-    out = compute(study, tmp_path / "out", *QUICK, "--features", "voxels", "--folds", "6", "--group-column", "family")
+    out = compute(study, tmp_path / "out", *QUICK, "--folds", "6", "--group-column", "family")
     folds = read_tsv(next(out.glob("group/*linear_participants.tsv")))["fold"].tolist()
     assert (folds[0], folds[2], len(set(folds))) == (folds[1], folds[3], 4)
 

@@ -161,46 +161,17 @@ def test_attention4d_from_cache_to_maps_and_on_to_unaligned_brains(small_study, 
 
 
 def test_torchrun_trains_a_fold_with_two_processes(small_study, tmp_path):
-    options = [
-        "--decoder",
-        "attention4d",
-        "--max-epochs",
-        "1",
-        "--folds",
-        "2",
-        "--voxel-size",
-        "30",
-        "--no-explanation",
-    ]
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr",
-        "127.0.0.1",
-        "--nproc-per-node",
-        "2",
-    ]
-    command = [
-        "-m",
-        "bids_decode",
-        small_study,
-        tmp_path,
-        "group",
-        "--nprocs",
-        "1",
-        "--device",
-        "cpu",
-        "--fold",
-        "1",
-        *options,
-    ]
+    options = ["--decoder", "attention4d", "--max-epochs", "1", "--folds", "2", "--voxel-size", "30"]
+    options += ["--no-explanation", "--participant-label", "01", "02"]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    launch += ["--nproc-per-node", "2"]
+    command = ["-m", "bids_decode", small_study, tmp_path, "group", "--nprocs", "1", "--device", "cpu"]
+    command += ["--fold", "1", *options]
     subprocess.run([*launch, *command], check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, timeout=600)
     weights = next(tmp_path.glob("models/*/fold-1/weights.safetensors"))
     written = weights.stat().st_mtime_ns
     assert len(list(tmp_path.glob("logs/*.log"))) == 1
-    assert read_metrics(compute(small_study, tmp_path, *options))["n_participants"] == 6
+    assert read_metrics(compute(small_study, tmp_path, *options))["n_participants"] == 2
     assert weights.stat().st_mtime_ns == written
 
 

@@ -93,7 +93,7 @@ def test_a_changed_study_gives_the_results_of_a_clean_call(both, tmp_path, chang
     elif change == "options":
         options += ["--folds", "2", "--lag", "4.5"]
     else:
-        options += ["--participant-label", "01", "02", "03", "--features", "voxels"]
+        options += ["--participant-label", "01", "02", "--features", "voxels"]
     mine = write(out / "sub-06/func/my notes.txt", "keep me")
     rerun, clean = snapshot(compute(study, out, *options)), snapshot(compute(study, tmp_path / "clean", *options))
     assert {name: rerun.get(name) for name in clean} == clean

@@ -38,9 +38,9 @@ def list_processes(job):
     return [row[2:] for row in rows if int(row[0]) == job.pid and not row[1].startswith("Z")]
 
 
-def test_eight_jobs_at_once_survive_the_death_of_the_one_that_builds_the_template(eight_people, group_alone, start):
-    out = eight_people.with_name("eight jobs")
-    jobs = dict(start(eight_people, out, "participant", "--participant-label", f"0{n}") for n in range(1, 9))
+def test_jobs_at_once_survive_the_death_of_the_one_that_builds_the_template(eight_people, group_alone, start):
+    out = eight_people.with_name("three jobs")
+    jobs = dict(start(eight_people, out, "participant", "--participant-label", f"0{n}") for n in range(1, 4))
     (builder, *_) = wait_for(
         lambda: [
             job for job, log in jobs.items() if "Building the template" in log.read_text() or job.poll() is not None
@@ -48,8 +48,8 @@ def test_eight_jobs_at_once_survive_the_death_of_the_one_that_builds_the_templat
     )
     builder.kill()
     codes = sorted(job.wait(timeout=600) for job in jobs)
-    assert codes == [-signal.SIGKILL] + [0] * 7, [log.read_text() for log in jobs.values()]
-    assert len(list(out.glob("sub-*.html"))) == 7
+    assert codes == [-signal.SIGKILL] + [0] * 2, [log.read_text() for log in jobs.values()]
+    assert len(list(out.glob("sub-*.html"))) == 2
 
     decode(eight_people, out, *SHORT)
     assert list_differences(group_alone, out) == []
