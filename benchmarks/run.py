@@ -7,7 +7,8 @@ import subprocess
 import sys
 
 ON_CPU = [
-    *("pipeline_signals", "pipeline_participant", "pipeline_scaling", "pipeline_features", "report_speed"),
+    *("pipeline_signals", "pipeline_participant", "pipeline_scaling", "pipeline_features"),
+    *("pipeline_questions", "report_speed"),
     *("networks_speed", "networks_recovery", "networks_decoding", "networks_rest"),
     *(
         "sequence_speed",
