@@ -44,6 +44,11 @@ class HeldOut:
     is_applied: bool
     is_causal: bool
 
+    @property
+    def has_fixed_predictions(self) -> bool:
+        """Whether no scored run trained the model of another. Only then may a test leave the predictions as they are."""
+        return self.is_applied and not any(outcome.fold for outcome in self.scored)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Target(ABC):

@@ -99,7 +99,7 @@ class Conditions(Trials):
         can_hold_out = bool(folds.list_folds(runs, assigned, response))
         controls = score_controls(runs, assigned, len(self.states), response) if can_hold_out else {}
         test, how = None, {"n_permutations": held_out.n_permutations, "seed": held_out.seed}
-        if held_out.n_permutations and held_out.is_applied:
+        if held_out.n_permutations and held_out.has_fixed_predictions:
             test = permute_fixed(tested, [own.outputs.argmax(axis=1) for own in outcomes], **how)
         elif held_out.n_permutations and can_hold_out:
             test = run_permutations(runs, assigned, response, lag=self.lag, **how)

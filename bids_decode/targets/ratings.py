@@ -81,7 +81,7 @@ class Ratings(Trials):
             for name, own in ratings.predict_by_controls(runs, splits, response).items():
                 controls[name] = ratings.correlate_within(known.assign(predicted=own).dropna()).mean()
         how = {"n_permutations": held_out.n_permutations, "seed": held_out.seed}
-        if held_out.n_permutations and held_out.is_applied:
+        if held_out.n_permutations and held_out.has_fixed_predictions:
             test = ratings.permute_fixed(list(tested.values()), predicted, **how)
         elif held_out.n_permutations and splits:
             test = ratings.rank_amounts(runs, list_estimates(runs, response, self.lag), splits, **how)

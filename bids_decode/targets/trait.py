@@ -121,7 +121,7 @@ class Trait(Target):
     def _test(self, people: list[str], predicted: np.ndarray, held_out: HeldOut) -> dict[str, Any]:
         """Where the scored people trained one another's models, the test must train again."""
         if held_out.is_applied:
-            retrains = any(outcome.fold for outcome in held_out.scored)
+            retrains = not held_out.has_fixed_predictions
         else:
             retrains = not set(people).isdisjoint(self._people(list(self.trained)))
         unit_of = {run.participant: held_out.units[run.name] for run in self.runs}

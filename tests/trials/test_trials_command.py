@@ -107,13 +107,15 @@ def test_a_model_is_applied_to_a_new_study_at_either_level(model, tmp_path):
     study = write_study(tmp_path / "study", n_people=2, seed=1)
     group = compute(study, tmp_path / "group", "--model", model, "--permutations", "99")
     assert (read_trials(group)["training"], read_trials(group)["permutation_p"]) == ("applied", 0.01)
+    assert not read_trials(group)["permutation"]["retrained"]
     alone = compute(study, tmp_path / "alone", "--model", model, "--participant-label", "02", level="participant")
     own = read_predictions(alone, trials=True)
     pd.testing.assert_frame_equal(own, read_predictions(group, trials=True).loc[own.index])
 
 
 def test_a_model_repeats_the_held_out_predictions_of_its_own_study(study, out, model, tmp_path):
-    again = compute(study, tmp_path, "--model", model, "--permutations", "0")
+    again = compute(study, tmp_path, "--model", model, "--permutations", "9")
+    assert read_trials(again)["permutation"]["retrained"]  # these people trained one another's models
     pd.testing.assert_frame_equal(read_predictions(again, trials=True), read_predictions(out, trials=True))
 
 

@@ -39,6 +39,7 @@ class PermutationTest:
     n_distinct: int
     n_orders: int
     name: str = STATISTIC
+    retrained: bool = True
 
 
 def run_permutations(
@@ -79,7 +80,7 @@ def permute_fixed(
     scores = ((labels == predicted) / counts[labels]).sum(axis=1) / len(np.unique(labels[0]))
     p, n_distinct = np.mean(scores >= scores[0] - TIE / len(predicted)), count_permutations(orders, MAX_COUNTED)
     return PermutationTest(
-        float(p), scores[0], scores[1:].mean(), n_permutations, n_distinct, len(orders), "balanced accuracy"
+        float(p), scores[0], scores[1:].mean(), n_permutations, n_distinct, len(orders), "balanced accuracy", False
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -149,7 +149,7 @@ def permute_fixed(
 ) -> PermutationTest:
     """The test of a model that was trained elsewhere, whose predictions no permutation of these numbers changes."""
     amounts, n_distinct, n_orders = draw_amounts(runs, n_permutations, seed)
-    return rank_best((amounts @ predicted)[None], n_distinct, n_orders, FIXED_STATISTIC)
+    return replace(rank_best((amounts @ predicted)[None], n_distinct, n_orders, FIXED_STATISTIC), retrained=False)
 
 
 def rank_amounts(
