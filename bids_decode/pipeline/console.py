@@ -23,6 +23,7 @@ from bids_decode.pipeline.call import Call
 from bids_decode.report.cautions import (
     describe_balanced,
     describe_latency,
+    describe_network,
     describe_transfer,
     judge_group,
     judge_groups,
@@ -143,12 +144,10 @@ def announce_scores(name: str, record: Record) -> None:
         logger.info("%s: held-out accuracy %.3f (%s).", name, record["accuracy"], others)
         if among := record["conditions"]:
             logger.info("%s: with rest left out, %s.", name, describe_balanced(among))
-        if judge_frames(result := Result(Path(), name, record), None) == Finding.REST:
+        if judge_frames(Result(Path(), name, record), None) == Finding.REST:
             logger.warning("%s: it only tells task from rest, as far as these data show.", name)
-        if latency := describe_latency(record):
-            logger.info("%s: %s", name, latency)
-        if result.has_idle_network:
-            logger.info("%s: the %s added nothing reliable; a %s carries this.", name, result.title, result.decoder)
+        for sentence in filter(None, [describe_network(record), describe_latency(record)]):
+            logger.info("%s: %s", name, sentence)
     if advice := suggest_within(record):
         logger.info("%s: %s", name, advice)
     for limit in list_limits(record):

@@ -52,15 +52,28 @@ def tells_apart(metrics: dict[str, Any]) -> bool:
     return can_test(metrics) and shows_effect(metrics)
 
 
+def describe_network(metrics: dict[str, Any]) -> str | None:
+    """Which part of a decoder with a neural network carries its result."""
+    if (plain := metrics["controls"].get("without_network")) is None:
+        return None
+    if metrics["carried_by"] == "network":
+        return f"The neural network carries this result: without it, the decoder gets {percent(plain)}."
+    return (
+        "A linear classifier that is smoothed over time carries this result: "
+        f"without the {metrics['title']} that is trained with it, it gets {percent(plain)}."
+    )
+
+
 def describe_latency(metrics: dict[str, Any]) -> str | None:
     """How soon a real-time decoder follows a change of state."""
-    if not (latency := metrics.get("latency")):
+    latency = metrics.get("latency")
+    if not latency or latency["share_recognised"] is None:
         return None
     if latency["median_seconds"] is None:
         return "In real time, it recognised no change of state."
     return (
         f"In real time, it recognised {percent(latency['share_recognised'])} of the changes of state, "
-        f"after a median of {seconds(latency['median_seconds'])}."
+        f"after a median of {seconds(latency['median_seconds'])}, which includes the delay of the blood response."
     )
 
 

@@ -29,7 +29,7 @@ FILTERS = (
     *(cautions.judge_trials, cautions.judge_test, cautions.judge_group, cautions.judge_groups, cautions.judge_ratings),
     *(cautions.list_trait_controls, cautions.find_trait_rivals, cautions.suggest_within, cautions.name_tasks),
     *(cautions.list_limits, cautions.list_rivals, cautions.may_miss_rest, cautions.describe_latency),
-    *(methods.drop_repeats, describe_file),
+    *(cautions.describe_network, methods.drop_repeats, describe_file),
 )
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bids_decode.report"), autoescape=True, extensions=["jinja2.ext.do"]
@@ -109,6 +109,7 @@ def _describe_group(root: Path, summary: dict[str, Any]) -> dict[str, Any]:
         "is_personal": is_personal,
         "has_template": has_template,
         "networks": networks.list_networks(root, basis, tables.get("quality")) if has_template else [],
+        "has_motion": has_motion,
         "flagged": networks.list_flagged(root, tables["quality"]) if "quality" in tables else {},
         "excluded": methods.count_exclusions(summary),
         "used_options": methods.list_used_options(options, results, features=basis.kind, has_motion=has_motion),
@@ -173,6 +174,7 @@ def _describe_participant(root: Path, summary: dict[str, Any]) -> dict[str, Any]
         "brain": name_brain(brain),
         "options": {},
         "personal": listed,
+        "has_motion": any(run["mean_fd"] is not None for run in runs),
         "files": folder.list_files(results, []),
         "parts": parts,
         "viewer": describe_viewer(layers),

@@ -127,14 +127,14 @@ class Result:
         return self.metrics.get("title") or DECODERS[self.metrics["decoder"]].title
 
     @property
-    def has_idle_network(self) -> bool:
-        """Whether the decoder has a neural network, and the rest of it did the work."""
+    def is_carried_linearly(self) -> bool:
+        """Whether the decoder has a neural network, and the rest of it gets most of the result."""
         return self.metrics.get("carried_by") == "linear" and "without_network" in (self.metrics["controls"] or {})
 
     @property
     def decoder(self) -> str:
         """The name of what carried the result."""
-        name = "linear sequence model" if self.has_idle_network else self.title
+        name = "linear sequence model" if self.is_carried_linearly else self.title
         return f"{name} ({variant})" if (variant := self.metrics.get("variant")) else name
 
     @property

@@ -55,7 +55,8 @@ def describe_viewer(layers: Sequence[Layer]) -> dict[str, Any] | None:
     brains = [layer.brain for layer in layers if isinstance(layer.brain, VolumeBrain | SurfaceBrain)]
     brain = max(brains, key=lambda own: own.space.n_locations, default=None)
     if isinstance(brain, VolumeBrain):
-        grid = Grid(brain, finest=3)
+        # A grid that is coarser than the voxels could miss a peak.
+        grid = Grid(brain, finest=np.clip(brain.space.voxel_sizes.min(), 2, 3) if brain.is_mni else 3)
         locations, about = grid.locations.ravel(), _describe_grid(grid)
     elif isinstance(brain, SurfaceBrain):
         numbers = np.arange(1, brain.space.n_locations + 1)

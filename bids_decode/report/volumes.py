@@ -63,6 +63,9 @@ class Grid:
         self.axis = int((high - low).argmin()) if (high - low).min() < N_SLICES * sizes.max() else 2
         if is_mni:
             low, high = np.minimum(low, MNI_BOX[0]), np.maximum(high, MNI_BOX[1])
+        elif brain.mean_image:  # a small mask is easier to place within the whole head
+            head = affines.apply_affine(brain.mean_image[1], np.argwhere(brain.mean_image[0]))
+            low, high = np.minimum(low, head.min(axis=0)), np.maximum(high, head.max(axis=0))
         step = max(finest if is_mni else sizes.min() * finest / 4, (high - low).max() / MOST_PIXELS)
         # Starting just off a voxel's centre avoids ties, whose rounding would make voxels of unequal size.
         origin = points[0] + step * np.ceil((low - points[0]) / step) + 0.01

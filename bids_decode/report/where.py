@@ -69,9 +69,10 @@ def _describe_patterns(result: Result, basis: Basis, brain: Brain | None) -> Des
 
 
 def _list_peaks(peaks: pd.DataFrame, states: list[str]) -> list[dict[str, Any]]:
-    """The table has each condition's peaks in order: the highest first, and then the lowest."""
-    peaks = peaks[peaks["state"].isin(states)]
-    return peaks.groupby(["state", peaks["t"] > 0], sort=False).head(N_PEAKS).to_dict("records")
+    """For each condition a few of each sign, the largest t first."""
+    peaks = peaks.sort_values("t", key=abs, ascending=False, kind="stable")
+    kept = peaks.groupby(["state", peaks["t"] > 0]).head(N_PEAKS).to_dict("records")
+    return [row for state in states for row in kept if row["state"] == state]
 
 
 def _describe_regions(result: Result) -> dict[str, Any]:

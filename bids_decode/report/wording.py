@@ -31,8 +31,9 @@ def tick(value: float) -> str:
 def p_value(p: Any) -> str:
     if not is_known(p):
         return "p undefined"
-    # Three decimals keep 0.0496 and 0.0504 from both reading as 0.05.
-    return "p < 0.001" if p < 0.001 else f"p = {p:.{4 if round(p, 3) == 0.05 else 3}f}"
+    # More decimals keep 0.0496 and 0.0504 from both reading as 0.05.
+    n_decimals = next((n for n in (3, 4, 5) if round(p, n) != 0.05), 3)
+    return "p < 0.001" if p < 0.001 else f"p = {p:.{n_decimals}f}"
 
 
 def seconds(value: float) -> str:

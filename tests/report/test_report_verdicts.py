@@ -140,11 +140,15 @@ def test_figures_print_the_stored_scores(scored):
 def test_the_console_says_what_carried_the_result(scored, caplog):
     latency = {"median_seconds": 4.5, "share_recognised": 0.9}
     console.announce_scores("x", read_metrics(scored) | IDLE | {"latency": latency})
-    assert "the LSTM added nothing" in caplog.text and "after a median of 4.5 s" in caplog.text
+    assert (
+        "without the LSTM that is trained with it, it gets 79.9%" in caplog.text
+        and "after a median of 4.5 s" in caplog.text
+    )
 
 
 def test_rounding_misleads_nobody():
     assert [wording.percent(share) for share in (0.9999, 1, None, float("nan"))] == [">99.9%", "100.0%", "n/a", "n/a"]
     assert [wording.p_value(p) for p in (0.0001, 0.0496, 0.3)] == ["p < 0.001", "p = 0.0496", "p = 0.300"]
+    assert wording.p_value(50 / 1001) == "p = 0.04995"
     assert wording.number(-0.001) == "0.00"
     assert len(set(wording.shorten_all(["x" * 40 + middle + "x" * 40 for middle in "ab"]))) == 2
