@@ -169,7 +169,7 @@ def _announce_runs_without_task(name: str, record: Record) -> None:
 
 
 def announce_group(record: Record) -> None:
-    name = f"task-{record['task']}, {record['title']} within each participant"
+    name = f"task-{record['task']}, {Result(Path(), '', record).decoder} within each participant"
     _announce_setting(name, record)
     logger.info("%s: %s", name, judge_group(record))
 

@@ -53,15 +53,13 @@ def tells_apart(metrics: dict[str, Any]) -> bool:
 
 
 def describe_network(metrics: dict[str, Any]) -> str | None:
-    """Which part of a decoder with a neural network carries its result."""
-    if (plain := metrics["controls"].get("without_network")) is None:
+    """Which part of a decoder with a neural network carries its result, if it has one above chance."""
+    plain, interval = metrics["controls"].get("without_network"), metrics["accuracy_interval"]
+    if plain is None or interval is None or interval[0] <= metrics["chance"]:
         return None
     if metrics["carried_by"] == "network":
         return f"The neural network carries this result: without it, the decoder gets {percent(plain)}."
-    return (
-        "A linear classifier that is smoothed over time carries this result: "
-        f"without the {metrics['title']} that is trained with it, it gets {percent(plain)}."
-    )
+    return f"The decoder's linear part carries this result: without its {metrics['title']}, it gets {percent(plain)}."
 
 
 def describe_latency(metrics: dict[str, Any]) -> str | None:

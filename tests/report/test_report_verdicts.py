@@ -95,6 +95,7 @@ def test_a_sound_result_is_stated_without_warnings(say):
         ({"notes": ["Task is <confounded> with TR."]}, "Task is <confounded> with TR.", "&lt;"),
         ({"lags": [4.0, 6.0], "lag_is_chosen": True}, "shifted by 4 s or 6 s", "not shifted"),
         (IDLE, "The linear sequence model named", "The LSTM named"),
+        (IDLE | {"accuracy_interval": [0.2, 0.9]}, "Without its neural network", "carries th"),
         (IDLE | {"carried_by": "network"}, "without its neural network gets 79.9%", "linear sequence model"),
         ({"decoder": "linear", "title": None, "carried_by": "linear"}, "The linear model named", "neural network"),
         ({"latency": {"median_seconds": 4.5, "share_recognised": 0.9}}, "90.0% of the changes of state", "no change"),
@@ -140,10 +141,7 @@ def test_figures_print_the_stored_scores(scored):
 def test_the_console_says_what_carried_the_result(scored, caplog):
     latency = {"median_seconds": 4.5, "share_recognised": 0.9}
     console.announce_scores("x", read_metrics(scored) | IDLE | {"latency": latency})
-    assert (
-        "without the LSTM that is trained with it, it gets 79.9%" in caplog.text
-        and "after a median of 4.5 s" in caplog.text
-    )
+    assert "without its LSTM, it gets 79.9%" in caplog.text and "after a median of 4.5 s" in caplog.text
 
 
 def test_rounding_misleads_nobody():

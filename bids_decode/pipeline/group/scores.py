@@ -72,6 +72,8 @@ def _describe(group: Group) -> dict[str, Any]:
     records, store = group.records, group.call.store
     described = {key: records[0][key] for key in SHARED}
     described |= {key: sorted({value for record in records for value in record[key]}) for key in JOINED}
+    if carriers := [record["carried_by"] for record in records if "carried_by" in record]:
+        described["carried_by"] = "network" if 2 * carriers.count("network") > len(records) else "linear"
     return described | {
         "states": records[0]["states"] and group.states,
         "split_by": sorted({record["split_by"] for record in records}),
