@@ -58,8 +58,9 @@ def describe_network(metrics: dict[str, Any]) -> str | None:
     if plain is None or interval is None or interval[0] <= metrics["chance"]:
         return None
     if metrics["carried_by"] == "network":
-        return f"The neural network carries this result: without it, the decoder gets {percent(plain)}."
-    return f"The decoder's linear part carries this result: without its {metrics['title']}, it gets {percent(plain)}."
+        return f"The neural network carries this result: without it, {percent(plain)} of frames are right."
+    without = f"without its {metrics['title']}, {percent(plain)} of frames are right"
+    return f"The decoder's linear part carries this result: {without}."
 
 
 def describe_latency(metrics: dict[str, Any]) -> str | None:

@@ -1,6 +1,7 @@
 """A summary to a page: what the group's page and a participant's page show."""
 
 import base64
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ FILTERS = (
     *(cautions.judge_trials, cautions.judge_test, cautions.judge_group, cautions.judge_groups, cautions.judge_ratings),
     *(cautions.list_trait_controls, cautions.find_trait_rivals, cautions.suggest_within, cautions.name_tasks),
     *(cautions.list_limits, cautions.list_rivals, cautions.may_miss_rest, cautions.describe_latency),
-    *(cautions.describe_network, methods.drop_repeats, describe_file),
+    *(cautions.describe_network, methods.drop_repeats, describe_file, shlex.quote),
 )
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bids_decode.report"), autoescape=True, extensions=["jinja2.ext.do"]
