@@ -58,7 +58,7 @@ def compare_scores(
 
 def _list_scores(result: Result) -> tuple[str, Any, float | None, Any]:
     each = result.table(f"{result.unit}s")["accuracy"]
-    return capital(result.decoder), each, result.metrics["accuracy"], result.metrics["accuracy_interval"]
+    return result.label, each, result.metrics["accuracy"], result.metrics["accuracy_interval"]
 
 
 def draw_controls(result: Result) -> Chart:
@@ -129,7 +129,7 @@ def draw_confusion(result: Result, others: Sequence[Result]) -> Chart:
     panels = [(capital(result.decoder), table["n_frames"])]
     panels += [("One vote for each block", table["n_blocks"])] if "n_blocks" in table else []
     panels += [(CONTROLS["linear"], table["n_frames_linear"])] if result.metrics["decoder"] != "linear" else []
-    panels += [(capital(other.decoder), other.table("confusion")["n_frames"]) for other in others]
+    panels += [(other.label, other.table("confusion")["n_frames"]) for other in others]
     margin, n_columns = drawing.measure(labels) + 0.55, 2 if len(labels) <= 12 and len(panels) > 1 else 1
     side = min(max(2.2, 0.45 * len(labels)), (WIDTH - 0.2) / n_columns - margin - 0.1)
     left = margin + (WIDTH - n_columns * (side + margin)) / 2

@@ -12,7 +12,7 @@ import pandas as pd
 from bids_decode.events import REST
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report.cautions import shows_effect
-from bids_decode.report.wording import is_known, number, percent
+from bids_decode.report.wording import capital, is_known, number, percent
 from bids_decode.settings.decoders import DECODERS
 
 FEATURES = {"networks": "network", "atlas": "region", "parcels": "parcel", "voxels": "location", "clips": "voxel"}
@@ -134,7 +134,14 @@ class Result:
     @property
     def decoder(self) -> str:
         """The name of what carried the result."""
-        name = "linear sequence model" if self.is_carried_linearly else self.title
+        return self._add_variant("linear sequence model" if self.is_carried_linearly else self.title)
+
+    @property
+    def label(self) -> str:
+        """The name beside other decoders, whose linear parts may carry them too."""
+        return capital(self._add_variant(self.title + " decoder, mostly linear" * self.is_carried_linearly))
+
+    def _add_variant(self, name: str) -> str:
         return f"{name} ({variant})" if (variant := self.metrics.get("variant")) else name
 
     @property

@@ -83,7 +83,7 @@ def test_a_sequence_decoder_gets_every_figure(awkward_page):
     assert awkward_page.kinds == SCORES | {"decoders", "covariates", "learning", "importance", "embedding", "cells"}
     assert "the parcels have no known centres" in awkward_page.text
     assert "cannot separate brain from schedule" in awkward_page.text
-    assert {"LSTM", "Linear model"} <= set(awkward_page.labels("decoders"))
+    assert {"LSTM decoder, mostly linear", "Linear model"} <= set(awkward_page.labels("decoders"))
 
 
 def test_a_state_has_one_colour_everywhere(awkward, awkward_page):

@@ -100,6 +100,7 @@ def test_a_sound_result_is_stated_without_warnings(say):
         ({"decoder": "linear", "title": None, "carried_by": "linear"}, "The linear model named", "neural network"),
         ({"latency": {"median_seconds": 4.5, "share_recognised": 0.9}}, "90.0% of the changes of state", "no change"),
         ({"controls": CONTROLS | {"motion": 0.3}}, "Main caveat. No check raised a warning", "was not checked"),
+        ({"controls": CONTROLS | {"motion": 0.3}, "better_lag": 12}, "best at a lag of 12 s", "No check raised"),
         ({"title": "GRU"}, "The GRU named", "Hochreiter"),
         ({"title": None, "model_summary": "Unlike a GRU."}, "The LSTM named", "The GRU named"),
         ({"title": "toy rule", "decoder": "toy"}, "The decoder was a toy rule.", "LSTM"),
