@@ -72,7 +72,7 @@ class AttentionModel(Model):
         validation = list_examples(held, clip, plan, trait) if held else None
         history, how = fitting.fit_network(network, list_examples(kept, clip, plan, trait), validation, plan)
         trained = "fine-tuned with a new head" if start else "trained from scratch"
-        config = {
+        config: dict[str, Any] = {
             "summary": f"{_describe_network(network, clip, plan)} It was {trained} {how}",
             "recipe": plan.recipe,
             "architecture": asdict(sizes) | {"grid": list(sizes.grid), "widths": list(sizes.widths)},
@@ -144,9 +144,8 @@ class AttentionModel(Model):
             if state == rest:
                 continue
             anchors = self._anchors(run, block)
-            probabilities = (self._predict_at(run, anchors) if frames is None else frames[anchors]).astype(
-                float
-            ) + 1e-30
+            windows = self._predict_at(run, anchors) if frames is None else frames[anchors]
+            probabilities = windows.astype(float) + np.finfo(np.float32).tiny
             if rest is not None:
                 probabilities[:, rest] = 0
             probabilities /= probabilities.sum(axis=1, keepdims=True)

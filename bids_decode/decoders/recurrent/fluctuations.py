@@ -35,7 +35,7 @@ def fit_filters(runs: Sequence[Samples], n_states: int, *, seed: int) -> tuple[d
             own = bands[:, labels == state]
             grams[folds[run.unit]][state] += own.mT @ own
             counts[folds[run.unit]][state] += own.shape[1]
-    gram, count = (np.sum(list(own.values()), axis=0) for own in (grams, counts))
+    gram, count = np.sum(list(grams.values()), axis=0), np.sum(list(counts.values()), axis=0)
     fits = {fold: _solve(gram - grams[fold], count - counts[fold]) for fold in grams}
     return _solve(gram, count), [score_run(fits[folds[run.unit]], run.values[:], run.tr) for run in runs]
 
