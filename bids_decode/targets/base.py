@@ -46,7 +46,7 @@ class HeldOut:
 
     @property
     def has_fixed_predictions(self) -> bool:
-        """Whether no scored run trained the model of another. Only then may a test leave the predictions as they are."""
+        """Whether no scored run trained the model of another. Only then need a test not train again."""
         return self.is_applied and not any(outcome.fold for outcome in self.scored)
 
 
