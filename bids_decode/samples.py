@@ -1,5 +1,6 @@
 """One run as a decoder sees it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 UNSCORED = -1
-FRAMES_IN_A_BATCH = 20_000  # bounds the memory of a prediction
+FRAMES_IN_A_BATCH = 50_000  # bounds the memory of a prediction
 NO_TASK_THRESHOLD = 0.5  # above this probability, a run is taken to hold none of a model's states
 
 
@@ -78,11 +79,11 @@ def find_blocks(labels: np.ndarray) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def group_alike(runs: Sequence[Samples]) -> Iterator[list[int]]:
+def group_alike(runs: Sequence[Samples], *, most_frames: int = FRAMES_IN_A_BATCH) -> Iterator[list[int]]:
     """Indices of runs that can share a batch: of one length and TR, since padding would change the results."""
     groups = defaultdict(list)
     for index, run in enumerate(runs):
         groups[len(run.usable), run.tr].append(index)
     for (n_frames, _), indices in groups.items():
-        size = max(1, FRAMES_IN_A_BATCH // n_frames)
-        yield from (indices[start : start + size] for start in range(0, len(indices), size))
+        n_batches = min(math.ceil(len(indices) * n_frames / most_frames), len(indices))
+        yield from (batch.tolist() for batch in np.array_split(indices, n_batches))

@@ -1,5 +1,7 @@
 """Runs with their blocks in another order: training data that hide the schedule, and a control."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from bids_decode.samples import Samples, find_blocks
@@ -18,8 +20,8 @@ def shuffle_blocks(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     for block in find_blocks(labels):
         frames = np.arange(block.start, block.stop)
         if len(frames) >= SHORTEST_CUT_BLOCK:
-            cuts = np.sort(rng.choice(len(frames) - 1, N_DECOY_CUTS, replace=False)) + 1
-            frames = _join_shuffled(np.split(frames, cuts), rng)
+            cuts = sorted((rng.choice(len(frames) - 1, N_DECOY_CUTS, replace=False) + 1).tolist())
+            frames = _join_shuffled([frames[start:stop] for start, stop in pairwise([0, *cuts, None])], rng)
         blocks.append(frames)
     return _join_shuffled(blocks, rng)
 

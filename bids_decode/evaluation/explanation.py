@@ -1,5 +1,6 @@
 """What a sequence decoder relies on, after Li and Fan (2019)."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from bids_decode.decoders.base import Model
 
 N_TOP = 10
-COPIES_AT_ONCE = 50
+VALUES_AT_ONCE = 5e6  # in the copies of a run that are predicted together
 N_EMBEDDED = 500
 WINDOW = 29.0  # seconds: the paper's 40 frames
 
@@ -23,8 +24,8 @@ def measure_sensitivity(model: "Model", run: Samples) -> np.ndarray:
     """(n_features, n_states) right frames of each state that are lost when each feature is zeroed."""
     values = run.values[:]
     n_features, hits = values.shape[1], []
-    for start in range(-1, n_features, COPIES_AT_ONCE):  # -1 zeroes nothing
-        zeroed = range(start, min(start + COPIES_AT_ONCE, n_features))
+    features = np.arange(-1, n_features)  # -1 zeroes nothing
+    for zeroed in np.array_split(features, min(math.ceil(len(features) * values.size / VALUES_AT_ONCE), len(features))):
         copies = [replace(run, values=values * (np.arange(n_features) != feature)) for feature in zeroed]
         for outputs in model.predict(copies):
             hits.append(metrics.count_confusion(run.labels, outputs.argmax(axis=1), outputs.shape[1]).diagonal())

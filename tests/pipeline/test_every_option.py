@@ -68,7 +68,7 @@ CHANGES = {
     "model": ("voxels", "trained", {"folds": None}),
     "target": ("everyone", "age"),
     "no_explanation": ("voxels", None),
-    "random_seed": ("everyone", 1),
+    "random_seed": ("everyone", 2),
     "exclude": ("everyone", "sub-5"),
     "confound_columns": ("voxels", "framewise_displacement", {"denoise": "none"}),
     "select": ("voxels", "side=left"),

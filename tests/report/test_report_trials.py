@@ -19,7 +19,9 @@ TEST = {
     "n_distinct": 999,
     "n_orders": 1,
     "name": "Z",
+    "retrained": True,
 }
+APPLIED = {"training": "applied", "n_folds": 0}
 NEAR = {"position": 0.99, "duration": 0.25}
 
 
@@ -120,7 +122,8 @@ def test_a_rival_comes_before_the_verdict(show, n_orders, cause):
         ({"test_select": ["a=<b>"]}, f"{TRIALS} Trained on all events, tested on events with a=<b>", "Only events"),
         ({"tested_on_other_runs": True}, f"{TRIALS} Trained on one set of runs, tested on another", "events with"),
         ({"select": ["a=1", "b=x/*"]}, "Only events with a=1 and b=x/* were decoded", "Trained on"),
-        ({"training": "applied", "n_folds": 0}, "compared with the model's unchanged answers", "trained anew"),
+        (APPLIED | permuted(retrained=False), "compared with the model's unchanged answers", "trained anew"),
+        (APPLIED, "trained anew", "unchanged answers"),
         (permuted(n_orders=2), "The runs have 2 orders of conditions. Runs that share", "over a million"),
     ],
 )

@@ -10,6 +10,7 @@ from torch import nn
 
 from bids_decode.samples import Samples, group_alike
 
+FRAMES_IN_A_PASS = 8000  # more would not stay in the cache
 FIRST_TAP = 0.3  # the filter starts by passing this share of the present frame's scores, and no other frame's
 
 
@@ -53,7 +54,7 @@ class Network(nn.Module):
 def apply_network(network: Network, runs: Sequence[Samples]) -> list[np.ndarray]:
     """(n_frames, n_outputs) for each run, whose values are the network's inputs."""
     outputs: dict[int, np.ndarray] = {}
-    for indices in group_alike(runs):
+    for indices in group_alike(runs, most_frames=FRAMES_IN_A_PASS):
         inputs = torch.from_numpy(np.stack([runs[index].values[:] for index in indices]))
         outputs.update(zip(indices, network(inputs.to(network.head.weight.device)).cpu().numpy(), strict=True))
     return [outputs[index] for index in range(len(runs))]
