@@ -43,6 +43,21 @@ def test_pure_noise_under_one_schedule_scores_at_chance(design, causal):
     assert score(model, runs[30:], balanced=True) < 0.2 + 0.04
 
 
+def test_the_networks_drift_over_a_run_is_not_taken_for_two_long_states():
+    noise = clean(simulate(40, effect=0, seconds=360, n_features=30, seed=6))
+    runs = [replace(run, labels=np.repeat([0, 1], 90)) for run in noise]
+    model = RecurrentModel.fit(runs[:20], replace(plan(), n_states=2, rest=None))
+    assert score(model, runs[20:]) < 0.5 + 0.08
+    assert "got no weight, as it failed" in model.config["summary"]
+
+
+def test_a_causal_model_trains_on_a_run_that_is_masked_after_its_first_seconds():
+    (run,) = clean(simulate(1, seconds=40), causal=True)
+    usable = np.arange(20) < 5
+    run = replace(run, values=run.values * usable[:, None], labels=np.where(usable, 1, UNSCORED), usable=usable)
+    assert (RecurrentModel.fit([run], plan(causal=True, max_steps=1)).predict([run])[0].argmax(axis=1) == 1).all()
+
+
 def test_one_training_order_does_not_tie_the_default_to_it():
     same = clean(simulate(24, one_schedule=True))
     model, rng = RecurrentModel.fit(same[:12], plan()), np.random.default_rng(0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -54,11 +54,10 @@ class RecurrentModel(SequenceModel):
         try:
             setup = model.recipe.prepare(training, validation, plan)
             network, history, search = fit_network(setup, plan, None if start is None else start.network)
-            outputs = apply_network(network, setup.validation)
+            trained = describe_training(network, history, plan, tuned=start is not None)
+            method = model.recipe.finish(setup.validation, partial(apply_network, network), trained)
         finally:
             torch.set_num_threads(n_threads)
-        trained = describe_training(network, history, plan, tuned=start is not None)
-        method = model.recipe.finish(setup.validation, outputs, trained)
         shuffled = ", with the training frames in random order" * plan.sequence.shuffle_time
         model.config["summary"] = f"{method} The input was {model._describe_features()}{shuffled}."
         model.config |= {"network": network.shape, "search": search}

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.recurrent.clips import BATCH_SIZE, cut_clips
 from bids_decode.decoders.recurrent.fitting import TrainingSetup
-from bids_decode.decoders.recurrent.recipe import Recipe, Step
+from bids_decode.decoders.recurrent.recipe import Recipe, RunNetwork, Step
 from bids_decode.decoders.sequence.model import Advance
 from bids_decode.decoders.training import Schedule
 from bids_decode.samples import Samples
@@ -45,7 +45,7 @@ class PaperRecipe(Recipe):
             validation=validation,
         )
 
-    def finish(self, validation: Sequence[Samples], outputs: Sequence[np.ndarray], training: str) -> str:
+    def finish(self, validation: Sequence[Samples], run_network: RunNetwork, training: str) -> str:
         shortened = "" if N_RATES * self._decay_after == N_STEPS else f" (the paper: every {N_STEPS // N_RATES:,})"
         return (
             f"{training} by the recipe of Li and Fan (2019): clips of {CLIP_FRAMES} frames every {CLIP_STRIDE}, "

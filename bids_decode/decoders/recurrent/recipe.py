@@ -14,6 +14,7 @@ from bids_decode.decoders.training import Schedule
 from bids_decode.samples import Samples
 
 Step = Callable[[np.ndarray], np.ndarray]
+RunNetwork = Callable[[Sequence[Samples]], list[np.ndarray]]  # from runs of its inputs to its outputs
 
 SIZE = {"n_layers": 1, "hidden_size": 48}  # small, as the network only corrects a linear model
 FRAMES_PER_STEP = 60  # of the training data, for each step of training
@@ -36,7 +37,7 @@ class Recipe(ABC):
         """Learn what comes before the network."""
 
     @abstractmethod
-    def finish(self, validation: Sequence[Samples], outputs: Sequence[np.ndarray], training: str) -> str:
+    def finish(self, validation: Sequence[Samples], run_network: RunNetwork, training: str) -> str:
         """Learn what comes after it, from the setup's validation runs; complete the sentence `training`."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.recurrent import clips, fluctuations
 from bids_decode.decoders.recurrent.fitting import DrawClips, TrainingSetup
-from bids_decode.decoders.recurrent.recipe import FEWEST_STEPS, Recipe, Step, set_up_training
+from bids_decode.decoders.recurrent.recipe import FEWEST_STEPS, Recipe, RunNetwork, Step, set_up_training
 from bids_decode.decoders.sequence import pooled, whitening
 from bids_decode.decoders.sequence.discriminant import ABSENT
 from bids_decode.decoders.sequence.features import indicate
@@ -67,16 +67,9 @@ class StateRecipe(Recipe):
         setup = set_up_training(training, validation, draw, plan, n_taps=n_taps, fewest_steps=fewest)
         return replace(setup, n_scores=self._n_scores)
 
-    def finish(self, validation: Sequence[Samples], outputs: Sequence[np.ndarray], training: str) -> str:
+    def finish(self, validation: Sequence[Samples], run_network: RunNetwork, training: str) -> str:
         self.arrays |= {pooled.PLAIN + name: self.arrays[name] for name in pooled.WEIGHED}
-        if validation:
-            runs = [replace(run, values=self._scores(run.values[:])) for run in validation]
-            outputs = [output - self.arrays["clip_prior"] for output in outputs]
-            if self._has_blocks:
-                self.arrays |= weighing.weigh_for_blocks(self._stage, runs, outputs, role=self._role).arrays
-            else:
-                self.arrays |= weighing.weigh_for_events(self._stage, runs, outputs).arrays
-        return self._describe(training, is_validated=bool(validation))
+        return self._describe(training, self._weigh_network(validation, run_network))
 
     def encode(self, run: Samples) -> np.ndarray:
         features, components = whitening.whiten_features(run, self.arrays, causal=self.causal)
@@ -108,6 +101,26 @@ class StateRecipe(Recipe):
     @property
     def _n_scores(self) -> int:
         return len(self.arrays["prior"]) * (2 if "filters" in self.arrays else 1)
+
+    def _weigh_network(self, validation: Sequence[Samples], run_network: RunNetwork) -> str:
+        """Give the network its weight in the temporal stage, and say how."""
+        if not validation:
+            return "The network got no weight, as no training run could be set aside to validate it."
+
+        def read(runs: Sequence[Samples]) -> list[np.ndarray]:
+            return [output - self.arrays["clip_prior"] for output in run_network(runs)]
+
+        is_fixed = self._has_blocks and self._role is Role.FIXED
+        if is_fixed and weighing.tells_time(validation, read, self.arrays["prior"]):
+            return "The network got no weight, as it failed on validation runs whose blocks were reordered."
+        runs = [replace(run, values=self._scores(run.values[:])) for run in validation]
+        if self._has_blocks:
+            self.arrays |= weighing.weigh_for_blocks(self._stage, runs, read(validation), role=self._role).arrays
+        else:
+            self.arrays |= weighing.weigh_for_events(self._stage, runs, read(validation)).arrays
+        if is_fixed:
+            return "The network's weight was small and fixed, as the training runs had few orders of blocks."
+        return "The network's weight was chosen on validation data."
 
     def _fit_fluctuations(self, runs: list[Samples], linear: list[np.ndarray], plan: Plan) -> list[np.ndarray] | None:
         """Keep the first layer if its held-out scores add to the `linear` ones, and return them."""
@@ -159,7 +172,7 @@ class StateRecipe(Recipe):
         white, slow = np.where(is_score, SCORE_NOISE, COMPONENT_NOISE), np.where(is_score, 0, COMPONENT_NOISE)
         return clips.add_noise(draw, white=white, slow=slow, n_slow_frames=math.ceil(SLOW_SECONDS / tr), rng=rng)
 
-    def _describe(self, training: str, *, is_validated: bool) -> str:
+    def _describe(self, training: str, weight: str) -> str:
         arrays = self.arrays
         own = f", after whitening by the covariance of {'the past frames of ' * self.causal}each run"
         linear = "A shrinkage linear discriminant scored each state in each frame"
@@ -169,12 +182,6 @@ class StateRecipe(Recipe):
         else:
             taught = f"clips of {UNBROKEN_SECONDS:g} s in which the states' names were exchanged at random"
         layer = ", and the output of a quadratic layer that was fitted to each state's covariance"
-        if not is_validated:
-            weight = "The network got no weight, as no training run could be set aside to validate it."
-        elif self._has_blocks and self._role is Role.FIXED:
-            weight = "The network's weight was small and fixed, as the training runs had few orders of blocks."
-        else:
-            weight = "The network's weight was chosen on validation data."
         return (
             f"{linear}. {training} on {taught}. It read those scores, {arrays['basis'].shape[1]} principal components"
             f"{layer * ('filters' in arrays)}. The evidence was pooled over time by a hidden semi-Markov model of the "
@@ -190,4 +197,4 @@ def _list_order(run: Samples, rest: int | None) -> tuple[int, ...]:
 def _skip_start(run: Samples) -> Samples:
     """The run without the frames in which the causal cleaner settles: they would tell the time."""
     first = min(round(SETTLING_SECONDS / run.tr), len(run.usable) // 2)
-    return run.take(np.arange(first, len(run.usable)))
+    return run.take(np.arange(first, len(run.usable))) if run.scored[first:].any() else run

@@ -8,7 +8,7 @@ import numpy as np
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.recurrent import clips
 from bids_decode.decoders.recurrent.fitting import TrainingSetup
-from bids_decode.decoders.recurrent.recipe import Recipe, set_up_training
+from bids_decode.decoders.recurrent.recipe import Recipe, RunNetwork, set_up_training
 from bids_decode.decoders.sequence import connectivity
 from bids_decode.decoders.sequence.whitening import fit_components
 from bids_decode.samples import Samples
@@ -34,10 +34,11 @@ class TraitRecipe(Recipe):
         draw = clips.add_noise(draw, white=sd, slow=0 * sd, n_slow_frames=1, rng=np.random.default_rng(plan.seed))
         return set_up_training(training, validation, draw, plan)
 
-    def finish(self, validation: Sequence[Samples], outputs: Sequence[np.ndarray], training: str) -> str:
+    def finish(self, validation: Sequence[Samples], run_network: RunNetwork, training: str) -> str:
         share = 0.0
         if validation:
             targets, ridge = np.array(self._held_out).T
+            outputs = run_network(validation)
             network = [self.restore_targets(o[run.usable]).mean() for run, o in zip(validation, outputs, strict=True)]
             share = _prove_share(network - ridge, targets - ridge, len({(r.unit, r.target) for r in validation}))
         self.arrays["network_share"] = np.array([share])
