@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,16 @@ def measure_latency(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def _time_changes(outcome: Outcome) -> Iterator[float]:
-    """For each change: when the first steady naming of the new state began that reaches its frames; else NaN."""
+    """For each change: when the first steady naming of the new state began that reaches its frames; else NaN.
+
+    A naming that also spans the whole block before the change has not followed it, or a constant answer would be the
+    quickest. A change among masked frames is left out, as its time is not known here.
+    """
     predicted, n_lagged = outcome.outputs.argmax(axis=1), lag_in_frames(outcome.lag, outcome.tr)
     answers = find_blocks(predicted)
-    for block in find_blocks(outcome.blocks)[1:]:
+    for before, block in pairwise(find_blocks(outcome.blocks)):
         state = outcome.blocks[block.start]
-        if UNSCORED in (state, outcome.blocks[block.start - 1]):
+        if UNSCORED in (state, outcome.labels[block.start - 1]):
             continue
         change = block.start - n_lagged
         n_steady = min(math.ceil(STEADY_SECONDS / outcome.tr), block.stop - block.start)
@@ -38,6 +43,7 @@ def _time_changes(outcome: Outcome) -> Iterator[float]:
             max(answer.start, change)
             for answer in answers
             if predicted[answer.start] == state
+            and answer.start > before.start
             and min(answer.stop, block.stop) - max(answer.start, block.start) >= n_steady
         )
         yield (next(starts, np.nan) - change) * outcome.tr

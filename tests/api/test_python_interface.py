@@ -91,7 +91,7 @@ def test_a_loaded_model_repeats_the_command_and_holds_its_own_people_out(small_s
 
 
 @pytest.mark.parametrize("denoise", ["none", "motion"])
-def test_streamed_volumes_give_the_offline_predictions(small_study, tmp_path, denoise):
+def test_a_causal_model_streams_its_offline_predictions_and_is_timed(small_study, tmp_path, denoise):
     out = compute(
         small_study, tmp_path, "--causal", "--denoise", denoise, "--max-steps", "20", "--folds", "2", "--no-explanation"
     )
@@ -108,3 +108,8 @@ def test_streamed_volumes_give_the_offline_predictions(small_study, tmp_path, de
     )
     with pytest.raises(DataError, match="TR"):
         model.stream(tr=2)
+    found = read_metrics(out)
+    assert found["controls"]["linear"] + 0.05 < found["controls"]["without_network"] < found["accuracy"] + 0.03
+    assert found["carried_by"] == "linear"  # the planted states differ in their means
+    assert 3 <= found["latency"]["median_seconds"] <= 7.5  # about the delay of the response
+    assert found["latency"]["share_recognised"] > 0.75

@@ -11,6 +11,7 @@ from bids_decode.decoders.linear import LinearModel
 from bids_decode.decoders.plan import Plan
 from bids_decode.decoders.recurrent import fluctuations
 from bids_decode.decoders.recurrent.model import RecurrentModel
+from bids_decode.decoders.reordering import bridge_gaps
 from bids_decode.decoders.temporal.stage import TemporalStage, fit_stage
 from bids_decode.evaluation.latency import measure_latency
 from bids_decode.evaluation.scoring import Outcome
@@ -98,9 +99,24 @@ def test_the_stage_calibrates_scores_that_are_too_sure():
     assert stated.max(axis=1).mean() == pytest.approx(right.mean(), abs=0.05)
 
 
+def time_changes(predicted, *, masked=()):
+    """Of four blocks of 20 s, at a lag of 6 s."""
+    usable = ~np.isin(np.arange(40), masked)
+    run = Samples(None, np.where(usable, np.repeat([0, 1, 2, 0], 10), UNSCORED), usable, 2, "")
+    known = {"run": "", "participant": "", "unit": "", "fold": 1, "usable": usable, "displacement": None}
+    outcome = Outcome(**known, lag=6, tr=2, outputs=np.eye(3)[predicted], labels=run.labels, blocks=bridge_gaps(run))
+    return measure_latency([outcome])
+
+
 def test_latency_counts_from_the_change_and_ignores_flickers():
-    labels = np.repeat([0, 1, 2, 0], 10)
     predicted = np.repeat([0, 1, 0, 1, 2], [10, 1, 2, 6, 21])  # late after a flicker, early, and never
-    known = {"run": "", "participant": "", "unit": "", "fold": 1, "usable": np.ones(40, bool), "displacement": None}
-    outcome = Outcome(**known, lag=6, tr=2, outputs=np.eye(3)[predicted], labels=labels, blocks=labels)
-    assert measure_latency([outcome]) == {"median_seconds": (12 + 4) / 2, "share_recognised": 2 / 3, "n_changes": 3}
+    assert time_changes(predicted) == {"median_seconds": (12 + 4) / 2, "share_recognised": 2 / 3, "n_changes": 3}
+
+
+def test_a_constant_answer_recognises_no_change():
+    assert time_changes(np.zeros(40, int)) == {"median_seconds": None, "share_recognised": 0, "n_changes": 3}
+
+
+def test_masked_frames_do_not_shorten_the_latency():
+    found = time_changes(np.repeat([0, 1, 2, 0], 10), masked=[10, 11, 20, 21])
+    assert found == {"median_seconds": 6, "share_recognised": 1, "n_changes": 1}
