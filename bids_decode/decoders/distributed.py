@@ -46,11 +46,6 @@ def is_leader() -> bool:
     return own_rank() == 0
 
 
-def wait_for_all() -> None:
-    # A sum on the CPU, because a barrier on GPUs keeps them spinning for as long as it lasts.
-    gather(0.0)
-
-
 def gather(value: float) -> list[float]:
     """Every process's `value`, in order of rank."""
     values = torch.zeros(count_processes(), dtype=torch.float64)

@@ -134,7 +134,7 @@ def test_the_decoder_resumes_exactly(saving_every_step):
 def test_one_process_needs_no_group():
     assert distributed.join_group("cpu") == "cpu"
     assert distributed.is_leader()
-    distributed.wait_for_all()
+    assert distributed.gather(3.0) == [3.0]
 
 
 def test_two_processes_share_each_batch_and_end_with_one_model(tmp_path):
@@ -169,7 +169,7 @@ def work_in_a_group(path):
         acceleration=Acceleration(shared=True),
     )
     torch.save({"halves": halves, "decoder": fit_decoder(store), "n_saves": store.n_saves}, path)
-    distributed.wait_for_all()
+    torch.distributed.barrier()
 
 
 if __name__ == "__main__":
