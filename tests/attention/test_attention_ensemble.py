@@ -1,13 +1,15 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from bids_decode.decoders.attention.ensemble import Ensemble
 from bids_decode.decoders.attention.linear import fit_linear_path
 from bids_decode.decoders.attention.model import AttentionModel
 from bids_decode.decoders.plan import Plan
 from bids_decode.evaluation.held_out import evaluate_in_time
-from bids_decode.samples import Samples
+from bids_decode.samples import UNSCORED, Samples
 from bids_decode.settings.attention import AttentionOptions
 
 PLAN = Plan(decoder="attention4d", n_states=3, rest=0)
@@ -47,6 +49,17 @@ def test_the_linear_path_finds_a_response_that_is_early_or_late(plant_volumes, n
     path, _ = fit_linear_path(runs[:4], replace(PLAN, causal=causal))
     assert path.arrays["delay"] == delay
     assert (accuracy([path.score(run) for run in runs[4:]], runs[4:]) > 0.95) == (not causal)
+
+
+def test_a_volume_counts_although_the_frame_that_it_is_read_for_is_masked(plant_volumes):
+    usable, runs = np.arange(60) % 2 == 0, []  # so each volume is read for a masked frame
+    for run in plant_volumes(5, effect=4):
+        values = np.roll(run.values, -1, axis=0) * usable[:, None, None, None]
+        runs.append(replace(run, values=values, labels=np.where(usable, run.labels, UNSCORED), usable=usable))
+    with mock.patch("bids_decode.decoders.attention.linear.DELAYS", [-2]):
+        ensemble = Ensemble.fit(runs[:3], set(), None, PLAN)
+    right = [(ensemble.predict(run, None).argmax(axis=1) == run.labels)[usable] for run in runs[3:]]
+    assert np.mean(right) > 0.7
 
 
 def test_held_out_scores_of_noise_are_at_chance_however_many_voxels_there_are(plant_volumes):

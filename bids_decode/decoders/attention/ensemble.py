@@ -16,8 +16,7 @@ from bids_decode.decoders.temporal.weighing import is_clear
 from bids_decode.samples import Samples
 from bids_decode.stash import select
 
-NETWORK_WEIGHTS = (0.25, 1.0)  # that validation may prefer to 0
-N_ERRORS = 2.0  # standard errors by which it must do so
+NETWORK_WEIGHTS = (0.25, 1.0)  # that validation may prefer to 0, if it does so clearly
 MOST_VALIDATION_RUNS = 16
 
 Logits = Callable[[Samples], np.ndarray]  # a run to the network's (n_frames, n_states) output
@@ -46,7 +45,7 @@ class Ensemble:
         plain = TemporalStage(fit_stage(held_out, linear.arrays["prior"], causal=plan.causal), plan.causal)
         ensemble = cls(linear, 0.0, plain, plain)
         judged = [index for index, run in enumerate(runs) if run.unit in validation][:MOST_VALIDATION_RUNS]
-        return ensemble._weigh([held_out[i] for i in judged], [ensemble._centre(logits(runs[i])) for i in judged])
+        return ensemble._weigh([held_out[i] for i in judged], [ensemble._read(runs[i], logits) for i in judged])
 
     @classmethod
     def restore(cls, tensors: dict[str, torch.Tensor], *, causal: bool) -> Self:
@@ -68,7 +67,7 @@ class Ensemble:
     def predict(self, run: Samples, logits: Logits) -> np.ndarray:
         scores = self.linear.score(run)
         if self.weight:
-            scores = scores + self.weight * self._centre(logits(run))
+            scores = scores + self.weight * self._read(run, logits)
         return self.stage.apply(scores, run.usable, run.tr).astype(np.float32)
 
     def describe(self) -> str:
@@ -83,11 +82,11 @@ class Ensemble:
             "states' durations, which held no information on their order."
         )
 
-    def _centre(self, logits: np.ndarray) -> np.ndarray:
-        """Log likelihoods of mean zero: the logits less the prior that smoothed labels teach."""
+    def _read(self, run: Samples, logits: Logits) -> np.ndarray:
+        """The network's log likelihoods, of mean zero: its logits less the prior that smoothed labels teach."""
         shares = np.exp(self.linear.arrays["prior"])
-        likelihoods = logits - np.log((1 - LABEL_SMOOTHING) * shares + LABEL_SMOOTHING / len(shares))
-        return likelihoods - likelihoods.mean(axis=1, keepdims=True)
+        likelihoods = logits(run) - np.log((1 - LABEL_SMOOTHING) * shares + LABEL_SMOOTHING / len(shares))
+        return (likelihoods - likelihoods.mean(axis=1, keepdims=True)) * run.usable[:, None]
 
     def _weigh(self, runs: Sequence[Samples], network: Sequence[np.ndarray]) -> Self:
         """With the weight that is best on `runs`, which hold linear scores, if it is clearly better than none."""
@@ -99,7 +98,7 @@ class Ensemble:
             stages[weight] = self.plain.with_arrays(**arrays | {"blocks": self.plain.arrays["blocks"]})
             errors[weight] = np.concatenate([_count_errors(stages[weight], run) for run in mixed])
         best = min(NETWORK_WEIGHTS, key=lambda weight: errors[weight].sum())
-        if not is_clear(errors[0.0] - errors[best], runs, n_errors=N_ERRORS):
+        if not is_clear(errors[0.0] - errors[best], runs):
             return self
         return replace(self, weight=best, stage=stages[best])
 

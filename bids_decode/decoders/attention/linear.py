@@ -15,6 +15,7 @@ from scipy import linalg, special
 
 from bids_decode.decoders.attention.clips import spread
 from bids_decode.decoders.plan import Plan
+from bids_decode.decoders.reordering import bridge_gaps
 from bids_decode.decoders.sequence import whitening
 from bids_decode.decoders.sequence.discriminant import BETAS, DRIFT_DEGREE, fit_discriminant
 from bids_decode.decoders.sequence.features import indicate
@@ -157,8 +158,8 @@ def _shift(values: np.ndarray, n_frames: int, *, fill: float) -> np.ndarray:
 
 
 def _label_volumes(run: Samples, delay: float) -> np.ndarray:
-    """The state of the frame that each volume is read for."""
-    return np.where(run.usable, _shift(run.labels, -round(delay / run.tr), fill=UNSCORED), UNSCORED)
+    """The state of the frame that each volume is read for. A usable volume counts even if that frame is masked."""
+    return np.where(run.usable, _shift(bridge_gaps(run), -round(delay / run.tr), fill=UNSCORED), UNSCORED)
 
 
 def _measure_loss(scores: Sequence[np.ndarray], runs: Sequence[Samples]) -> float:

@@ -41,7 +41,7 @@ def fit_pooled(runs: Sequence[Samples], basis: np.ndarray, plan: Plan) -> Pooled
 
     def fit(runs: Sequence[Samples], loadings: np.ndarray, n_states: int = plan.n_states) -> Pooled:
         linear = fit_discriminant(runs, n_states, seed=plan.seed, drift_degree=drift_degree)
-        scored = [replace(run, values=scores) for run, scores in zip(runs, linear.held_out, strict=True)]
+        scored = [replace(r, values=own * r.usable[:, None]) for r, own in zip(runs, linear.held_out, strict=True)]
         if can_hold_out:
             stage = fit_stage(scored, linear.prior, causal=plan.causal)
         else:

@@ -1,6 +1,6 @@
 """The temporal stage: from the scores of single frames to probabilities, by way of how long states last.
 
-With s a frame's scores and n a network's output, both log likelihoods:
+With s a frame's scores, which are zero where nothing was measured, and n a network's output, both log likelihoods:
 1. The chains of durations pool exp(beta (clipped s + w n)) over time, which gives probabilities c.
 2. The result is softmax(b_1 log(c / prior) + b_2 n + b_3 s + log prior'), with the weights b fitted on held-out runs.
 3. prior' lies halfway between the states' shares in training and equal shares. With the shares themselves, brief
@@ -91,7 +91,7 @@ class TemporalStage:
 
     def apply(self, scores: np.ndarray, usable: np.ndarray, tr: float, network: np.ndarray | None = None) -> np.ndarray:
         """Probabilities, from (..., n_frames, n_states) log likelihoods and (..., n_frames) usable frames."""
-        scores, network = scores * usable[..., None], np.zeros_like(scores) if network is None else network
+        network = np.zeros_like(scores) if network is None else network
         likelihoods = self._temper(scores, network * usable[..., None])
         return self._blend(*inference.infer_states(self._chains(tr), likelihoods, causal=self.causal), network, scores)
 
@@ -100,8 +100,8 @@ class TemporalStage:
         track = inference.track(self._chains(tr))
 
         def advance(scores: np.ndarray, usable: bool, network: np.ndarray) -> np.ndarray:
-            chained, is_open, _ = track(self._temper(scores * usable, network * usable))
-            return self._blend(chained, is_open, network, scores * usable)
+            chained, is_open, _ = track(self._temper(scores, network * usable))
+            return self._blend(chained, is_open, network, scores)
 
         return advance
 
@@ -116,7 +116,7 @@ class TemporalStage:
         betas, in_chain = betas[:, None, None, None], in_chain[:, None, None, None]
         for batch in group_alike(runs):
             usable = np.stack([runs[index].usable for index in batch])[..., None]
-            scores = np.stack([runs[index].values[:] for index in batch]) * usable
+            scores = np.stack([runs[index].values[:] for index in batch])
             network = np.stack([outputs[index] for index in batch])
             likelihoods = blending.temper(scores, in_chain * network * usable, beta=betas)
             chained, _ = inference.infer_states(self._chains(runs[batch[0]].tr), likelihoods, causal=self.causal)
