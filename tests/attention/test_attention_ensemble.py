@@ -4,6 +4,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from benchmarks.sequence_data import clean, simulate
 from bids_decode.decoders.attention.ensemble import Ensemble
 from bids_decode.decoders.attention.linear import fit_linear_path
 from bids_decode.decoders.attention.model import AttentionModel
@@ -80,3 +81,13 @@ def test_the_voxels_attributions_add_up_to_the_linear_score(plant_volumes):
     scores = path.score(run) - path.score(replace(run, values=0 * run.values))
     expected = [scores[run.labels == state, state].mean() for state in range(3)]
     np.testing.assert_allclose(path.attribute([run]).sum(axis=(1, 2, 3)), expected, atol=1e-3)
+
+
+def test_one_training_run_is_enough_for_a_strong_response_in_few_voxels():
+    runs = []
+    for run in simulate(4, n_features=20, effect=1.2, seed=1):
+        silent = np.random.default_rng(len(runs)).normal(size=(len(run.usable), 980))
+        (run,) = clean([replace(run, values=np.c_[run.values, silent])])
+        runs.append(replace(run, values=run.values.reshape(-1, 10, 10, 10)))
+    ensemble = Ensemble.fit(runs[:1], set(), None, replace(PLAN, n_states=5))
+    assert accuracy([ensemble.predict(run, None) for run in runs[1:]], runs[1:]) > 0.8

@@ -69,10 +69,11 @@ class LinearPath:
         (delay,), (power,) = self.arrays["delay"], self.arrays["power"]
         when = f" {abs(delay):g} s {'after' if delay > 0 else 'before'} the predicted frame" if delay else ""
         how = f", weighted by their between-state variance to the power of {power:g}" if power else ""
+        own = f", after whitening by the covariance of {'the past frames of ' * self.causal}each run"
         return (
             f"Beside it, a shrinkage linear discriminant scored the single volume{when}. It read "
-            f"{self.arrays['projection'].shape[1]} principal components of {len(self.arrays['voxels']):,} voxels{how}, "
-            f"after whitening by the covariance of {'the past frames of ' * self.causal}each run."
+            f"{self.arrays['projection'].shape[1]} principal components of {len(self.arrays['voxels']):,} voxels{how}"
+            f"{own if self.arrays['loadings'].any() else ''}."
         )
 
 
@@ -100,6 +101,9 @@ def _fit(runs: Sequence[Samples], delay: float, power: float, plan: Plan) -> Lin
     arrays["projection"] = _find_components(runs, voxels, between[voxels].astype(np.float32) ** power)
     runs = [replace(_project(run, arrays), labels=_label_volumes(run, delay)) for run in runs]
     arrays |= whitening.fit_components(runs)
+    if len({run.unit for run in runs}) == 1:
+        # Components of one unit hold its own response above all, and its own whitening would turn just that down.
+        arrays["loadings"] = np.zeros_like(arrays["loadings"])
     runs = [replace(run, values=whitening.whiten_features(run, arrays, causal=plan.causal)[0]) for run in runs]
     linear = fit_discriminant(runs, plan.n_states, seed=plan.seed, drift_degree=DRIFT_DEGREE)
     return LinearPath(arrays | {"weights": linear.weights, "bias": linear.bias, "prior": linear.prior}, plan.causal)
