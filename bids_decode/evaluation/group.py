@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from bids_decode.errors import DataError
 from bids_decode.evaluation.significance import correct_by_maximum, count_reaching
@@ -76,7 +76,7 @@ def count_significant(p: np.ndarray) -> Share:
     n_significant, n_people = int((p < ALPHA).sum()), int(np.isfinite(p).sum())
     if not n_people:
         return Share(0, 0, np.nan, (0.0, 1.0))
-    low, high = stats.binomtest(n_significant, n_people).proportion_ci(method="exact")
+    low, high = scipy.stats.binomtest(n_significant, n_people).proportion_ci(method="exact")
     return Share(n_significant, n_people, n_significant / n_people, (float(low), float(high)))
 
 

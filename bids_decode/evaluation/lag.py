@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from bids_decode.decoders.sequence.features import indicate
 from bids_decode.decoders.sequence.whitening import fit_components
@@ -40,8 +40,8 @@ def find_better_lag(
     if abs(lags[best] - lag) <= CLOSE_SECONDS or means[0] >= CLOSE_SHARE * means[best]:
         return None
     # Each pair of runs counts twice, once in the fit of each, which doubles the variance of the mean.
-    t = min(own.mean() / (stats.sem(own) * 2**0.5) for own in (fits[best], fits[best] - fits[0]))
-    return round(float(lags[best]), 2) if stats.t.sf(t, len(runs) - 1) < SIGNIFICANCE else None
+    t = min(own.mean() / (scipy.stats.sem(own) * 2**0.5) for own in (fits[best], fits[best] - fits[0]))
+    return round(float(lags[best]), 2) if scipy.stats.t.sf(t, len(runs) - 1) < SIGNIFICANCE else None
 
 
 def _fit_runs(components: Sequence[np.ndarray], labels: Sequence[np.ndarray], units: np.ndarray) -> np.ndarray:

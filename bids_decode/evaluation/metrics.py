@@ -1,6 +1,7 @@
 """Scores from confusion counts, and their uncertainty over participants."""
 
 import numpy as np
+import scipy
 
 from bids_decode.samples import UNSCORED, find_blocks
 
@@ -43,33 +44,27 @@ def find_interval(hits: np.ndarray, totals: np.ndarray) -> tuple[float, float] |
 
     With equal totals it is that of the units' mean. A bootstrap would be too narrow for a small study.
     """
-    from scipy import stats
-
     n_units, pooled = len(hits), hits.sum() / totals.sum()
     if n_units < 2:
         return None
     error = np.sqrt(n_units / (n_units - 1) * ((hits - pooled * totals) ** 2).sum()) / totals.sum()
-    margin = stats.t.ppf(0.975, n_units - 1) * error
+    margin = scipy.stats.t.ppf(0.975, n_units - 1) * error
     return float(max(0, pooled - margin)), float(min(1, pooled + margin))
 
 
 def compare_paired(first: np.ndarray, second: np.ndarray) -> float | None:
     """The two-sided p of Wilcoxon's signed-rank test over units; None for a single unit."""
-    from scipy import stats
-
     if len(first) < 2:
         return None
-    return float(stats.wilcoxon(first, second).pvalue) if (first != second).any() else 1.0
+    return float(scipy.stats.wilcoxon(first, second).pvalue) if (first != second).any() else 1.0
 
 
 def correlate_ranks(first: np.ndarray, second: np.ndarray, *, seed: int) -> tuple[float, float]:
     """Spearman's r where both are known, and its two-sided p by permutation. NaN where it is undefined."""
-    from scipy import stats
-
     known = np.isfinite(first) & np.isfinite(second)
     if known.sum() < 3 or not np.ptp(first[known]) or not np.ptp(second[known]):
         return np.nan, np.nan
-    x, y = (stats.zscore(stats.rankdata(values[known])) for values in (first, second))
+    x, y = (scipy.stats.zscore(scipy.stats.rankdata(values[known])) for values in (first, second))
     shuffled = np.random.default_rng(seed).permuted(np.tile(y, (N_RESAMPLES, 1)), axis=1)
     n_as_large = (np.abs(shuffled @ x) >= np.abs(y @ x) - 1e-9).sum()
     return float(y @ x / len(x)), float((n_as_large + 1) / (N_RESAMPLES + 1))

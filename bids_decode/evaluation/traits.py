@@ -7,7 +7,7 @@ matrix times the trait. Covariates are handled as by Freedman and Lane (1983): w
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy
 
 from bids_decode.decoders.units import assign_folds
 from bids_decode.evaluation.splits import Split
@@ -78,7 +78,7 @@ def find_fixed_p(
 ) -> float:
     """The p of predictions by models that other people trained, which no permutation of this trait would change."""
     everyone, orders = np.ones(len(Y), bool), permute_people(Y, C, units, n_permutations, seed)
-    first, second = (remove_covariates(rankdata(own, axis=0), C, everyone) for own in (Y, predicted))
+    first, second = (remove_covariates(scipy.stats.rankdata(own, axis=0), C, everyone) for own in (Y, predicted))
     return rank_best((first[orders] * second).sum(axis=(1, 2))[None], 0, 0).p
 
 

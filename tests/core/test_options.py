@@ -62,3 +62,9 @@ def test_help_imports_nothing_heavy():
     code = "import sys, bids_decode.cli as c; c.build_parser().format_help(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "torch", "pandas", "bids"} & set(loaded)
+
+
+def test_checking_a_study_imports_no_library_that_only_the_work_needs():
+    code = "import sys, bids_decode.pipeline.levels; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"torch", "sklearn", "nilearn", "scipy.stats", "matplotlib"} & set(loaded)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, stats
+import scipy
+from scipy import linalg
 
 from bids_decode.decoders.trials.design import Response, TrialRun
 from bids_decode.decoders.trials.folds import TrialSplit
@@ -44,9 +45,10 @@ def find_interval(r: pd.Series, n_trials: int) -> tuple[float, float]:
     Folds train one another's models, which doubles the variance of Fisher's z.
     """
     if len(r) >= 4:
-        margin = stats.t.ppf(0.975, len(r) - 1) * r.sem()
+        margin = scipy.stats.t.ppf(0.975, len(r) - 1) * r.sem()
         return max(r.mean() - margin, -1), min(r.mean() + margin, 1)
-    margin, z = stats.norm.ppf(0.975) * np.sqrt(2 / max(n_trials - 3, 1)), np.arctanh(np.clip(r.mean(), -0.999, 0.999))
+    margin = scipy.stats.norm.ppf(0.975) * np.sqrt(2 / max(n_trials - 3, 1))
+    z = np.arctanh(np.clip(r.mean(), -0.999, 0.999))
     return np.tanh(z - margin), np.tanh(z + margin)
 
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from bids_decode.decoders.trials.design import TrialRun
 from bids_decode.evaluation.metrics import balanced_accuracy, count_confusion, recall
 from bids_decode.samples import Samples
 
 MIN_UNITS = 4  # the spread of fewer says almost nothing
-Z = float(stats.norm.ppf(0.975))
+Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def score_trials(runs: Sequence[TrialRun | Samples], probabilities: Sequence[np.
 
 def _find_auc(scores: np.ndarray, is_positive: np.ndarray) -> float:
     """The chance that a trial of the condition outranks another trial: (mean rank - (n + 1) / 2) / n_others."""
-    return (stats.rankdata(scores)[is_positive].mean() - (is_positive.sum() + 1) / 2) / (~is_positive).sum()
+    return (scipy.stats.rankdata(scores)[is_positive].mean() - (is_positive.sum() + 1) / 2) / (~is_positive).sum()
 
 
 def _find_interval(
@@ -58,7 +59,8 @@ def _find_interval(
         # The residuals of a rare condition are too small by the share that each has in its own mean.
         residuals = (hits - recall(confusion)[labels]) * np.sqrt(counts / (counts - 1).clip(1))[labels]
         between = (np.bincount(units, weights * residuals) ** 2).sum() * n_units / (n_units - 1)
-        ratio = max(1, stats.t.ppf(0.975, n_units - 1) ** 2 * between * n_binomial / (Z**2 * accuracy * (1 - accuracy)))
+        t = scipy.stats.t.ppf(0.975, n_units - 1)
+        ratio = max(1, t**2 * between * n_binomial / (Z**2 * accuracy * (1 - accuracy)))
     width = Z**2 * (1 + ratio) / n_binomial
     centre, margin = accuracy + width / 2, np.sqrt(width * accuracy * (1 - accuracy) + width**2 / 4)
     return round(float(centre - margin) / (1 + width), 9), round(float(centre + margin) / (1 + width), 9)

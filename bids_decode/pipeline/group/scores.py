@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from bids_decode.evaluation.group import ALPHA, count_significant
 from bids_decode.evaluation.scoring import Tables, is_near
@@ -112,7 +112,7 @@ def _score(group: Group, people: pd.DataFrame) -> dict[str, Any]:
     score, chance = means[group.score], means.get("balanced_chance", 0)
     margin, p = np.nan, means["permutation_p"]
     if n_people > 1:
-        margin = stats.t.ppf(1 - ALPHA / 2, n_people - 1) * stats.sem(scored[group.score])
+        margin = scipy.stats.t.ppf(1 - ALPHA / 2, n_people - 1) * scipy.stats.sem(scored[group.score])
         p = group.test(group.find_leads(scored).to_numpy()[:, None]).p[0]
     controls = pd.DataFrame(own.get("balanced_controls") or own["controls"] or {} for own in group.records).mean()
     is_trials = group.records[0]["sample"] == "trial"  # the controls of frames count rest as a state
