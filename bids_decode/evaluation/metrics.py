@@ -40,16 +40,19 @@ def chance(confusion: np.ndarray) -> float:
 
 
 def find_interval(hits: np.ndarray, totals: np.ndarray) -> tuple[float, float] | None:
-    """Student's 95% interval of pooled accuracy, from (n_units,) counts; None for a single unit.
+    """Student's 95% interval of a pooled score; None for a single unit.
 
+    Counts of shape (n_units,) give that of accuracy, and (n_units, n_states) that of balanced accuracy.
     With equal totals it is that of the units' mean. A bootstrap would be too narrow for a small study.
     """
-    n_units, pooled = len(hits), hits.sum() / totals.sum()
-    if n_units < 2:
+    if (n_units := len(hits)) < 2:
         return None
-    error = np.sqrt(n_units / (n_units - 1) * ((hits - pooled * totals) ** 2).sum()) / totals.sum()
-    margin = scipy.stats.t.ppf(0.975, n_units - 1) * error
-    return float(max(0, pooled - margin)), float(min(1, pooled + margin))
+    occurs = totals.reshape(n_units, -1).any(axis=0)
+    hits, totals = (counts.reshape(n_units, -1)[:, occurs] for counts in (hits, totals))
+    recalls = hits.sum(axis=0) / totals.sum(axis=0)
+    deviations = ((hits - recalls * totals) / totals.sum(axis=0)).mean(axis=1)
+    margin = scipy.stats.t.ppf(0.975, n_units - 1) * np.sqrt(n_units / (n_units - 1) * (deviations**2).sum())
+    return float(max(0, recalls.mean() - margin)), float(min(1, recalls.mean() + margin))
 
 
 def compare_paired(first: np.ndarray, second: np.ndarray) -> float | None:

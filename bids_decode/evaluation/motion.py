@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from bids_decode.decoders.sequence.discriminant import fit_discriminant
+from bids_decode.decoders.sequence.discriminant import ABSENT, fit_discriminant
 from bids_decode.evaluation.metrics import count_confusion
 from bids_decode.events import lag_in_frames
 from bids_decode.samples import Samples
@@ -32,16 +32,19 @@ def describe_motion(
     return np.hstack([now, earlier]).astype(np.float32)
 
 
-def fit_motion(runs: Sequence[Samples], *, n_states: int, seed: int) -> Callable[[Samples], np.ndarray]:
-    """A function that gives a run's confusion counts."""
+def fit_motion(
+    runs: Sequence[Samples], *, n_states: int, seed: int, is_balanced: bool = False
+) -> Callable[[Samples], np.ndarray]:
+    """A function that gives a run's confusion counts. `is_balanced` favours no state, as balanced accuracy needs."""
     frames = np.vstack([run.values[:] for run in runs])
     mean, spread = frames.mean(axis=0), np.maximum(frames.std(axis=0), 1e-3)
     linear = fit_discriminant(
         [replace(run, values=(run.values[:] - mean) / spread) for run in runs], n_states, seed=seed
     )
+    prior = np.where(linear.prior > ABSENT, 0, ABSENT) if is_balanced else linear.prior
 
     def count(run: Samples) -> np.ndarray:
-        scores = (run.values[:] - mean) / spread @ linear.weights + linear.bias + linear.prior
+        scores = (run.values[:] - mean) / spread @ linear.weights + linear.bias + prior
         return count_confusion(run.labels, scores.argmax(axis=1), n_states)
 
     return count

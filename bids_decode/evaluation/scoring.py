@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -64,6 +64,54 @@ class Outcome:
         return metrics.count_confusion(self.labels, self.outputs.argmax(axis=1), self.outputs.shape[1])
 
 
+@dataclass(frozen=True, kw_only=True)
+class MainScore:
+    """The score that a frame result is judged by, with its controls on the same scale.
+
+    Most frames of an event-related run are rest, so naming rest throughout would win on plain accuracy.
+    Such runs are judged by balanced accuracy.
+
+    prefix : that of its keys in the metrics, and of its columns in the tables
+    """
+
+    prefix: str
+    value: float
+    interval: Sequence[float] | None
+    chance: float
+    controls: dict[str, float]
+    clock_by_order: float | None
+    in_new_order: float | None
+
+    @classmethod
+    def of(cls, scores: dict[str, Any]) -> Self:
+        prefix, orders = "balanced_" if scores.get("design") == "events" else "", scores.get("orders") or {}
+        return cls(
+            prefix=prefix,
+            value=scores[f"{prefix}accuracy"],
+            interval=scores.get(f"{prefix}accuracy_interval"),
+            chance=scores[f"{prefix}chance"],
+            controls=scores[f"{prefix}controls"] or {},
+            clock_by_order=orders.get(f"{prefix}clock_by_order"),
+            in_new_order=orders.get(f"{prefix}accuracy_in_new_order"),
+        )
+
+    @property
+    def is_balanced(self) -> bool:
+        return bool(self.prefix)
+
+    @property
+    def name(self) -> str:
+        return "balanced accuracy" if self.is_balanced else "accuracy"
+
+    @property
+    def beats_chance(self) -> bool:
+        return self.interval is not None and self.interval[0] > self.chance + 1e-9
+
+    @property
+    def best_clock(self) -> float:
+        return max(self.controls["clock"], self.clock_by_order or 0)
+
+
 def pool(outcomes: Sequence[Outcome], name: str = "decoder") -> np.ndarray:
     return np.sum([getattr(outcome, name) for outcome in outcomes], axis=0)
 
@@ -76,26 +124,27 @@ def is_near(control: float, accuracy: float, chance: float) -> bool:
     return bool(control - chance > SMALLEST_LEAD and control - chance >= NEAR * (accuracy - chance))
 
 
-def score_states(outcomes: Sequence[Outcome], states: Sequence[str]) -> tuple[dict[str, Any], Tables]:
+def score_states(outcomes: Sequence[Outcome], states: Sequence[str], design: str) -> tuple[dict[str, Any], Tables]:
     """Accuracies pool all scored frames; intervals and tests take units as the sample."""
     confusion, units = pool(outcomes), list(group_by(outcomes, "unit").values())
-    totals = np.array([pool(own).sum() for own in units])
-    hits = {name: np.array([pool(own, name).trace() for own in units]) for name in ("decoder", "linear")}
-    scores = _summarise(outcomes)
-    controls, orders = {name: scores.pop(name) for name in _list_controls(outcomes)}, _compare_orders(outcomes)
-    clocks = controls["clock"], orders["clock_by_order"]
+    hits = np.array([pool(own).diagonal() for own in units])  # (n_units, n_states)
+    totals = np.array([pool(own).sum(axis=1) for own in units])
+    paired = np.array([[metrics.accuracy(pool(own, name)) for own in units] for name in ("decoder", "linear")])
+    scores, controls = _summarise(outcomes), _list_controls(outcomes)
     scores |= {
-        "accuracy_interval": metrics.find_interval(hits["decoder"], totals),
-        "balanced_chance": 1 / confusion.any(axis=1).sum(),
-        "controls": controls,
-        "balanced_controls": {name: metrics.balanced_accuracy(pool(outcomes, name)) for name in controls},
-        "p_against_linear": metrics.compare_paired(hits["decoder"] / totals, hits["linear"] / totals),
-        "clock_is_near": is_near(max(clocks), scores["accuracy"], scores["chance"]),
-        "motion_is_near": "motion" in controls and is_near(controls["motion"], scores["accuracy"], scores["chance"]),
-        "orders": orders,
+        "design": design,
+        "accuracy_interval": metrics.find_interval(hits.sum(axis=1), totals.sum(axis=1)),
+        "balanced_accuracy_interval": metrics.find_interval(hits, totals),
+        "controls": {name: scores.pop(name) for name in controls},
+        "balanced_controls": {name: scores.pop(f"balanced_{name}") for name in controls},
+        "p_against_linear": metrics.compare_paired(*paired),
+        "orders": _compare_orders(outcomes),
         "n_units": len(units),
         "recall": dict(zip(states, metrics.recall(confusion), strict=True)),
     }
+    main = MainScore.of(scores)
+    scores["clock_is_near"] = is_near(main.best_clock, main.value, main.chance)
+    scores["motion_is_near"] = "motion" in controls and is_near(main.controls["motion"], main.value, main.chance)
     if "without_network" in controls:
         gain = scores["balanced_accuracy"] - scores["balanced_controls"]["without_network"]
         needed = max((scores["balanced_accuracy"] - scores["balanced_chance"]) / 2, SMALLEST_NETWORK_GAIN)
@@ -120,8 +169,10 @@ def _compare_orders(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     clocks: list[Any] = [own.clock if own.order_clock is None else own.order_clock for own in outcomes]
     return {
         "clock_by_order": metrics.accuracy(np.sum(clocks, axis=0)),
+        "balanced_clock_by_order": metrics.balanced_accuracy(np.sum(clocks, axis=0)),
         "n_runs_in_new_order": len(new),
         "accuracy_in_new_order": metrics.accuracy(pool(new)) if new else None,
+        "balanced_accuracy_in_new_order": metrics.balanced_accuracy(pool(new)) if new else None,
     }
 
 
@@ -130,13 +181,16 @@ def _list_controls(outcomes: Sequence[Outcome]) -> list[str]:
 
 
 def _summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    confusion = pool(outcomes)
+    confusion, controls = pool(outcomes), {name: pool(outcomes, name) for name in _list_controls(outcomes)}
     return {
         "accuracy": metrics.accuracy(confusion),
         "balanced_accuracy": metrics.balanced_accuracy(confusion),
         "chance": metrics.chance(confusion),
+        "balanced_chance": 1 / confusion.any(axis=1).sum(),
         "n_frames": confusion.sum(),
-    } | {name: metrics.accuracy(pool(outcomes, name)) for name in _list_controls(outcomes)}
+        **{name: metrics.accuracy(own) for name, own in controls.items()},
+        **{f"balanced_{name}": metrics.balanced_accuracy(own) for name, own in controls.items()},
+    }
 
 
 def describe_outcomes(own: Sequence[Outcome]) -> dict[str, Any]:

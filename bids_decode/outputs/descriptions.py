@@ -4,7 +4,8 @@ from pathlib import Path
 
 SCORED = (
     "Scores are shares from 0 to 1, or r. chance is the share of the commonest state, and a column named for a "
-    "control is that control's accuracy. mean_fd is framewise displacement in mm."
+    "control is that control's accuracy. In columns that start with balanced, each state counts equally. mean_fd "
+    "is framewise displacement in mm."
 )
 TESTED = "p_fwe is the permutation p, corrected for the whole table."
 DESCRIPTIONS = {

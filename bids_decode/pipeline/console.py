@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from bids_decode.evaluation.scoring import MainScore
 from bids_decode.events import REST
 from bids_decode.inputs.flavours import describe_space
 from bids_decode.inputs.inspection import CheckedRun, name_kind
@@ -138,10 +139,9 @@ def announce_scores(name: str, record: Record) -> None:
     elif record.get("spearman_r") is not None:
         logger.info("%s: Spearman's r %.3f (%s).", name, record["spearman_r"], p_value(record["permutation_p"]))
     elif record.get("accuracy") is not None:
-        others = ", ".join(
-            f"{key} {value:.3f}" for key, value in ({"chance": record["chance"]} | record["controls"]).items()
-        )
-        logger.info("%s: held-out accuracy %.3f (%s).", name, record["accuracy"], others)
+        main = MainScore.of(record)
+        others = ", ".join(f"{key} {value:.3f}" for key, value in ({"chance": main.chance} | main.controls).items())
+        logger.info("%s: held-out %s %.3f (%s).", name, main.name, main.value, others)
         if among := record["conditions"]:
             logger.info("%s: with rest left out, %s.", name, describe_balanced(among))
         if judge_frames(Result(Path(), name, record), None) == Finding.REST:

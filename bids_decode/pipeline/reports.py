@@ -21,7 +21,7 @@ from bids_decode.settings import Settings
 from bids_decode.version import __version__
 
 logger = logging.getLogger(__name__)
-REVISION = 5
+REVISION = 6
 
 
 def choose_variant(root: Path, asked: str | None) -> str | None:

@@ -44,7 +44,7 @@ def compare_scores(
     pages: Sequence[str],
     chance: float,
     row_height: float,
-    label: str = "Accuracy on held-out frames",
+    label: str,
 ) -> Figure:
     """Each row has a label, each person's accuracy, the pooled one and its interval. The first row stands out."""
     figure, axes = drawing.make_rows([name for name, *_ in rows], row_height, right=0.8)
@@ -57,37 +57,40 @@ def compare_scores(
 
 
 def _list_scores(result: Result) -> tuple[str, Any, float | None, Any]:
-    each = result.table(f"{result.unit}s")["accuracy"]
-    return result.label, each, result.metrics["accuracy"], result.metrics["accuracy_interval"]
+    return result.label, result.table(f"{result.unit}s")[result.score], result.main.value, result.main.interval
+
+
+def _compare_frames(result: Result, rows: Sequence[tuple[str, Any, float | None, Any]], row_height: float) -> Figure:
+    pages, label = list_pages(result.table(f"{result.unit}s")), f"{capital(result.main.name)} on held-out frames"
+    return compare_scores(rows, pages, result.main.chance, row_height, label)
 
 
 def draw_controls(result: Result) -> Chart:
-    table, scores = result.table(f"{result.unit}s"), result.metrics["controls"]
-    scores = scores | {"clock_by_order": result.clock_by_order}
+    table, main = result.table(f"{result.unit}s"), result.main
+    scores = main.controls | {"clock_by_order": result.clock_by_order}
     if result.metrics["decoder"] == "linear":  # it is its own baseline, and reads no order
-        scores |= {name: None for name in ("linear", "reordered") if scores[name] == result.metrics["accuracy"]}
+        scores |= {name: None for name in ("linear", "reordered") if scores[name] == main.value}
     shown = [name for name in CONTROLS if scores.get(name) is not None]
-    controls = [(CONTROLS[name], table.get(name, np.empty(0)), scores[name], None) for name in shown]
-    figure = compare_scores(
-        [_list_scores(result), *controls], list_pages(table), result.metrics["chance"], row_height=0.45
-    )
+    controls = [(CONTROLS[name], table.get(main.prefix + name, np.empty(0)), scores[name], None) for name in shown]
+    figure = _compare_frames(result, [_list_scores(result), *controls], row_height=0.45)
     return Chart(figure, [*result.files(f"{result.unit}s"), result.path])
 
 
 def draw_decoders(results: Sequence[Result]) -> Chart:
-    pages = list_pages(results[0].table(f"{results[0].unit}s"))
-    figure = compare_scores(list(map(_list_scores, results)), pages, results[0].metrics["chance"], row_height=0.4)
+    results = [result for result in results if result.score == results[0].score]
+    figure = _compare_frames(results[0], list(map(_list_scores, results)), row_height=0.4)
     return Chart(figure, [file for result in results for file in (*result.files(f"{result.unit}s"), result.path)])
 
 
 def draw_people(result: Result) -> Chart:
+    prefix = result.main.prefix
     series = {
-        "accuracy": (capital(result.decoder), "o", ACCENT),
-        "linear": (CONTROLS["linear"], "s", FAINT),
-        "chance": ("Own chance level", "_", MUTED),
+        f"{prefix}accuracy": (capital(result.decoder), "o", ACCENT),
+        f"{prefix}linear": (CONTROLS["linear"], "s", FAINT),
+        f"{prefix}chance": ("Own chance level", "_", MUTED),
     }
     if result.metrics["decoder"] == "linear":
-        del series["linear"]
+        del series[f"{prefix}linear"]
     return rank_people(result, series)
 
 

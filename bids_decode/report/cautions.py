@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from bids_decode.evaluation.scoring import is_near
+from bids_decode.evaluation.scoring import MainScore, is_near
 from bids_decode.events import REST
 from bids_decode.report.wording import count, join_words, number, p_value, percent, seconds
 
 SIGNIFICANCE = 0.05
 RIVALS = {
-    "clock": "The runs share their order of blocks, so the time in the run gives the state away in {} of frames, with "
-    "no brain data. This design cannot separate brain from schedule: a decoder could just learn what comes when.",
+    "clock": "The runs share their schedule, so the time in the run alone gets {} with no brain data. "
+    "This design cannot separate brain from schedule: a decoder could just learn what comes when.",
     "position": "A trial's place in the run alone gets {} with no brain data. The runs share their order, so drift or "
     "fatigue could pass for the conditions. Test on runs in another order, with --test-filter-file.",
     "duration": "The trials' durations alone get {} with no brain data, so the conditions also differ in how long "
@@ -54,13 +54,13 @@ def tells_apart(metrics: dict[str, Any]) -> bool:
 
 def describe_network(metrics: dict[str, Any]) -> str | None:
     """Which part of a decoder with a neural network carries its result, if it has one above chance."""
-    plain, interval = metrics["controls"].get("without_network"), metrics["accuracy_interval"]
-    if plain is None or interval is None or interval[0] <= metrics["chance"]:
+    main = MainScore.of(metrics)
+    if "without_network" not in main.controls or not main.beats_chance:
         return None
+    score = f"{main.name} is {percent(main.controls['without_network'])}"
     if metrics["carried_by"] == "network":
-        return f"The neural network carries this result: without it, {percent(plain)} of frames are right."
-    without = f"without its {metrics['title']}, {percent(plain)} of frames are right"
-    return f"The decoder's linear part carries this result: {without}."
+        return f"The neural network carries this result: without it, {score}."
+    return f"The decoder's linear part carries this result: without its {metrics['title']}, {score}."
 
 
 def describe_latency(metrics: dict[str, Any]) -> str | None:
@@ -131,9 +131,9 @@ def list_rivals(metrics: dict[str, Any]) -> list[str]:
     if "r" in metrics:
         return [_blame(name, metrics["target"], f"r = {number(r)}") for name, r in scores.items() if metrics["r"] > 0]
     if metrics.get("motion_is_near"):
-        scores["motion"] = metrics["controls"]["motion"]
+        scores["motion"] = MainScore.of(metrics).controls["motion"]
     if metrics.get("clock_is_near"):
-        scores["clock"] = max(metrics["controls"]["clock"], metrics["orders"].get("clock_by_order", 0))
+        scores["clock"] = MainScore.of(metrics).best_clock
     sentences, test = dict(RIVALS), metrics.get("permutation")
     if "people" in metrics:
         sentences["position"] = POOLED_POSITION

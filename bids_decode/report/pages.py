@@ -142,8 +142,7 @@ def _list_people(runs: Any, results: Sequence[Result]) -> list[dict[str, Any]]:
 
 
 def _list_scores(result: Result) -> dict[str, str]:
-    column = "accuracy" if result.kind == "frames" else result.score
-    return result.table("participants").set_index("participant_id")[column].map(result.format).to_dict()
+    return result.table("participants").set_index("participant_id")[result.score].map(result.format).to_dict()
 
 
 def _describe_participant(root: Path, summary: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
+from bids_decode.evaluation.scoring import MainScore
 from bids_decode.events import REST
 from bids_decode.outputs.tables import read_tsv
 from bids_decode.report.cautions import shows_effect
@@ -17,7 +18,6 @@ from bids_decode.settings.decoders import DECODERS
 
 FEATURES = {"networks": "network", "atlas": "region", "parcels": "parcel", "voxels": "location", "clips": "voxel"}
 HEADLINES: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "accuracy": ("accuracy", percent),
     "balanced_accuracy": ("balanced accuracy", percent),
     "r": ("r =", number),
     "spearman_r": ("Spearman's r =", number),
@@ -93,13 +93,20 @@ class Result:
         return QUESTIONS[self.sample]
 
     @property
+    def main(self) -> MainScore:
+        """Of frames."""
+        return MainScore.of(self.metrics)
+
+    @property
     def score(self) -> str:
-        """The name of the main score of trials, and of people who were decoded alone."""
+        """The column of the main score in the tables of participants and runs."""
+        if self.kind == "frames":
+            return f"{self.main.prefix}accuracy"
         return "r" if self.is_of_numbers else "balanced_accuracy"
 
     @property
     def chance(self) -> float:
-        """That of `score`."""
+        """That of the main score of trials, and of people who were decoded alone."""
         return 0 if self.is_of_numbers else self.metrics["balanced_chance"]
 
     def format(self, score: float | None) -> str:
@@ -112,8 +119,10 @@ class Result:
     @property
     def headline(self) -> str:
         """The main score alone, if there is one."""
+        if self.kind == "frames":
+            return f"{self.main.name} {percent(self.main.value)}" if is_known(self.main.value) else ""
         for name, (title, write) in HEADLINES.items():
-            if is_known(score := self.metrics.get(name)) and (name != "accuracy" or self.kind == "frames"):
+            if is_known(score := self.metrics.get(name)):
                 return f"{title} {write(score)}"
         return ""
 
@@ -156,17 +165,13 @@ class Result:
     @property
     def beats_chance(self) -> bool:
         """Whether the interval over frames or, for other results, the permutation test shows it."""
-        metrics = self.metrics
-        if self.kind != "frames":
-            return shows_effect(metrics)
-        interval = metrics.get("accuracy_interval")
-        return interval is not None and interval[0] > metrics["chance"] + 1e-9
+        return self.main.beats_chance if self.kind == "frames" else shows_effect(self.metrics)
 
     @property
     def clock_by_order(self) -> float | None:
         """The score of a clock for each order of blocks, where it says more than the single clock's."""
-        score = (self.metrics.get("orders") or {}).get("clock_by_order")
-        return score if score is not None and score > self.metrics["controls"]["clock"] + 0.02 else None
+        main = self.main
+        return main.clock_by_order if main.best_clock > main.controls["clock"] + 0.02 else None
 
     def has(self, table: str) -> bool:
         return table in self.metrics["tables"]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from bids_decode.stash import Stash
 
 if TYPE_CHECKING:
     from bids_decode.evaluation.fitting import Fit
+
+SHORTEST_BLOCK = 8.0  # seconds; a state that lasts less has passed before its response peaks
 
 
 class UntrainableError(DataError):
@@ -77,6 +79,11 @@ class Target(ABC):
     @property
     def tested_runs(self) -> list[CheckedRun]:
         return [run for run in self.runs if run.name in self.tested]
+
+    @property
+    def design(self) -> Literal["blocks", "events"]:
+        durations = [trial.duration for run in self.runs for trial in run.trials]
+        return "events" if durations and np.median(durations) < SHORTEST_BLOCK else "blocks"
 
     @property
     def outputs(self) -> list[str]:

@@ -45,7 +45,7 @@ def plan_targets(study: Study, settings: Settings, applied: StoredModel | None) 
         else:
             states = _plan_states(study, settings, task, runs, None)
             trials = _plan_conditions(study, settings, task, runs, None)
-            targets += [states, trials] if trials.are_blocks else [trials, states]
+            targets += [states, trials] if trials.design == "blocks" else [trials, states]
     return targets
 
 

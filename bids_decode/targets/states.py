@@ -124,9 +124,8 @@ class States(Target):
 
     def score(self, held_out: HeldOut) -> tuple[dict[str, Any], Tables]:
         motion = self._decode_motion(held_out)
-        scores, tables = score_states(
-            [replace(own, motion=motion.get(own.run)) for own in held_out.scored], self.states
-        )
+        outcomes = [replace(own, motion=motion.get(own.run)) for own in held_out.scored]
+        scores, tables = score_states(outcomes, self.states, self.design)
         others = [own for name, own in held_out.outcomes.items() if name not in self.tested and own.linear is not None]
         if others:
             scores["accuracy_on_other_runs"] = metrics.accuracy(pool(others))
@@ -177,7 +176,7 @@ class States(Target):
             values = describe_motion(confounds.motion, confounds.displacement, run.usable, tr=run.timing.tr, lag=lag)
             runs[run.name] = self.label(run.for_training, values, unit=held_out.units[run.name], lag=lag)
             tested[run.name] = self.label(run.for_testing, values, unit=held_out.units[run.name], lag=lag)
-        fit = partial(fit_motion, n_states=len(self.states), seed=held_out.seed)
+        fit = partial(fit_motion, n_states=len(self.states), seed=held_out.seed, is_balanced=self.design == "events")
         if self.splits_in_time:
             parts = self._split_in_time(run, values)
             return {run.name: np.sum([fit([training])(test) for training, test in parts], axis=0)}

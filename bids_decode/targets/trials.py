@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from bids_decode.evaluation.searchlight import SetScores
 
 
-SHORTEST_BLOCK = 8.0  # seconds; a state that lasts less has passed before its response peaks
 FEWEST_IN_ONE_RUN = 4  # trials
 
 
@@ -62,11 +61,6 @@ class Trials(Target):
     @abstractmethod
     def name_scores(self, found: "SetScores") -> dict[str, Any]:
         """Columns for a table of sets."""
-
-    @property
-    def are_blocks(self) -> bool:
-        durations = [trial.duration for run in self.runs for trial in run.trials]
-        return bool(durations and np.median(durations) >= SHORTEST_BLOCK)
 
     def describe_truth(self, run: CheckedRun) -> Any:
         return run.trials, run.nuisance, self.lag
@@ -129,7 +123,7 @@ class Trials(Target):
             "permutation": asdict(test) if test else None,
             "controls": controls,
             "rivals": [name for name, own in controls.items() if is_near(own, score, chance)],
-            "design": "blocks" if self.are_blocks else "events",
+            "design": self.design,
             "n_units": len({own.unit for own in held_out.scored}),
         } | ({} if stretches is None else {"split_by": "time", "n_folds": stretches.max()})
 

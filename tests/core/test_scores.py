@@ -41,6 +41,15 @@ def test_the_interval_covers_the_truth(n_people):
     assert metrics.find_interval(shares[0], np.ones(n_people)) == pytest.approx(tuple(expected))
 
 
+@pytest.mark.parametrize("n_people", [3, 20])
+def test_the_balanced_interval_covers_the_truth(n_people):
+    rng, recalls = np.random.default_rng(0), np.array([0.8, 0.4, 0.3, 0])
+    totals = rng.integers(15, 25, (n_people, 4)) * [10, 1, 1, 0]  # the last state never occurs
+    shares = recalls + rng.normal(0, 0.05, (1000, n_people, 1)) + rng.normal(0, 0.05, (1000, n_people, 4))
+    intervals = [metrics.find_interval(totals * own, totals) for own in shares]
+    assert 0.93 <= np.mean([low <= 0.5 <= high for low, high in intervals]) <= 0.97
+
+
 def test_rank_correlation_equals_scipys():
     rng = np.random.default_rng(0)
     x = rng.normal(size=40).round(1)

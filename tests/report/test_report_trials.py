@@ -61,7 +61,7 @@ def test_events_lead_with_the_trials_and_print_their_stored_scores(events):
     assert page.text.index(TRIALS) < page.text.index("The conditions can be told apart") < page.text.index(FRAMES)
     assert f"{score} Balanced accuracy" in page.text and score in page.labels("controls")
     assert {"Above chance", "Above chance among conditions"} <= set(list_ticks(page))
-    assert "Balanced accuracy on trials Accuracy on frames" in page.text
+    assert "Balanced accuracy on trials Balanced accuracy on frames" in page.text
     for state, recall in metrics["recall"].items():
         assert f"{state} 40 {recall:.1%}" in page.text and f"{100 * recall:.0f}" in page.labels("confusion")
         assert wording.shorten(state, accuracy.LONGEST_IN_MATRIX) in page.labels("confusion")
@@ -70,7 +70,8 @@ def test_events_lead_with_the_trials_and_print_their_stored_scores(events):
 
 def test_trials_in_a_browser(events, browse, tmp_path):
     """The first screen explains its terms, people sort, and a dot leads to its person."""
-    scores = read_tsv(next(events.glob("group/*linear_participants.tsv"))).set_index("participant_id")["accuracy"]
+    scores = read_tsv(next(events.glob("group/*linear_participants.tsv"))).set_index("participant_id")
+    scores = scores["balanced_accuracy"]
     best = scores.sort_values(kind="stable").index[-1]
     browse(read_page(events, best.removeprefix("sub-")), f"{best}.html")
     tab = browse(read_page(events))
@@ -132,9 +133,31 @@ def test_the_text_follows_the_trials(show, changes, said, unsaid):
     assert said in text and unsaid not in text
 
 
+def test_frames_of_events_are_judged_by_balanced_accuracy(events, tmp_path, without_figures):
+    """Naming rest throughout wins on plain accuracy, and shuffling cuts through overlapping responses."""
+    out = copy(events, tmp_path / "out")
+    plain = {"accuracy": 0.57, "accuracy_interval": [0.55, 0.59], "chance": 0.63, "p_against_linear": 0.01}
+    balanced = {"balanced_accuracy": 0.45, "balanced_accuracy_interval": [0.4, 0.5], "balanced_chance": 0.2}
+    controls = {
+        "controls": {"clock": 0.63, "linear": 0.64, "reordered": 0.4},
+        "balanced_controls": {"clock": 0.2, "linear": 0.21, "reordered": 0.3},
+    }
+    amend(out / "group/task-x_desc-linear_metrics.json", decoder="lstm", **plain | balanced | controls)
+    text = read_page(out).text
+    for claim in (
+        "balanced accuracy of 45.0%",
+        "gets 20.0%",
+        "40.0% to 50.0%",
+        "plain accuracy of 64.0% against 57.0%",
+    ):
+        assert claim in text
+    for claim in ("not shown to beat chance", "scores higher", "depends on the order", "than a linear model"):
+        assert claim not in text
+
+
 def test_an_older_result_is_judged_over_all_states(events, tmp_path, without_figures):
     out, name = copy(events, tmp_path / "out"), "group/task-x_desc-linear_metrics.json"
-    new = ("sample", "conditions", "select", "test_select")
+    new = ("sample", "design", "conditions", "select", "test_select")
     older = {key: value for key, value in read_metrics(out).items() if key not in new}
     (out / name).write_text(json.dumps(older | {"accuracy_interval": [0.98, 0.99], "n_units": 6}))
     amend(out / GROUP, results=[name])

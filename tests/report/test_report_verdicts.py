@@ -76,8 +76,8 @@ def test_a_sound_result_is_stated_without_warnings(say):
         ({"p_against_linear": 0.2}, "Not shown to differ from a linear model", "Better than"),
         (
             {"clock_is_near": True, "orders": {"n_orders": 2, "n_runs_in_new_order": 0, "clock_by_order": 0.99}},
-            "gives the state away in 99.0% of frames",
-            "away in 31.0%",
+            "the time in the run alone gets 99.0%",
+            "alone gets 31.0%",
         ),
         ({"n_units": 3}, "With only 3 participants, it is a rough estimate", "Above chance."),
         ({"decoder": "linear"}, "This decoder is the linear baseline", "Wilcoxon"),

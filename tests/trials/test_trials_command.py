@@ -39,7 +39,7 @@ def read_trials(out):
 def test_planted_conditions_are_told_apart_and_said_first(study, out, capsys):
     compute(study, out, *LINEAR)
     said, metrics = capsys.readouterr().err, read_trials(out)
-    assert said.index("The conditions can be told apart") < said.index("held-out accuracy")
+    assert said.index("The conditions can be told apart") < said.index("held-out balanced accuracy")
     assert (metrics["states"], metrics["permutation_p"], metrics["rivals"]) == (ANIMALS, 0.01, [])
     table = read_predictions(out, trials=True)
     recalls = (table["state"] == table["predicted"]).groupby(table["state"]).mean()

@@ -22,7 +22,7 @@ from bids_decode.resources import using_threads
 from bids_decode.targets.base import HeldOut
 from bids_decode.targets.states import States
 
-REVISION = 6
+REVISION = 7
 MOST_TRAITS = 20
 NO_SCORES = dict.fromkeys(("accuracy", "balanced_accuracy", "chance", "controls"))
 
