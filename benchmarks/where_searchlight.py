@@ -51,14 +51,19 @@ def compare_with_nilearn(trials, space, n_sampled, rng):
     show_row(f"decnef-objects, {n_permutations} permutations", figures)
 
 
-def time_fine_brain(every):
-    """An ellipsoid of 230,000 voxels with 300 trials of four conditions in five runs. Only some spheres are decoded."""
+def simulate_fine_brain(n_permutations):
+    """An ellipsoid of 230,000 voxels with 300 trials of four conditions in five runs: space, X, labels and runs."""
     rng = np.random.default_rng(0)
     grid = np.ogrid[-45:46, -54:55, -45:46]
     mask = sum((axis / size) ** 2 for axis, size in zip(grid, (35, 45, 35), strict=True)) <= 1
     space, runs = VolumeSpace(mask, np.diag([2.0, 2, 2, 1])), np.arange(300) // 60
     X = rng.standard_normal((len(runs), space.n_locations), np.float32)
-    labels = permute_within_runs(np.arange(len(runs)) % 4, runs, 1000 // every, rng)
+    return space, X, permute_within_runs(np.arange(len(runs)) % 4, runs, n_permutations, rng), runs
+
+
+def time_fine_brain(every):
+    """Only some spheres are decoded."""
+    space, X, labels, runs = simulate_fine_brain(1000 // every)
     spheres, finding = timed(find_spheres, space, RADIUS_MM, {})
     _, decoding = timed(searchlight, X, labels[:1], leave_runs_out(runs), spheres[::every], device="cpu")
     _, testing = timed(patterns_within, X, labels, runs, n_conditions=4)
