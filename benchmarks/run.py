@@ -32,7 +32,7 @@ ON_CPU = [
         "attention_real",
     ),
 ]
-ON_GPU = ["networks_gpu", "where_gpu", "sequence_speed", "attention_gpu"]
+ON_GPU = ["networks_gpu", "where_gpu", "sequence_speed", "attention_gpu", "pipeline_gpu"]
 
 
 def main():

@@ -20,11 +20,15 @@ class Finding(StrEnum):
 
 
 def list_frame_doubts(result: Result, trials: Result | None, people: Sequence[dict[str, Any]]) -> list[str]:
-    """What speaks against frames that were decoded within each of the `people`, whose metrics these are."""
+    """What speaks against frames that were decoded within each of the `people`, whose metrics these are.
+
+    Between brief events, a control of frames can win by telling task from rest. Those of the trials then stand in.
+    """
+    judged = [own for own in people if trials is None or own.get("design") != "events"]
     doubts = [
         f"{control} does about as well with no brain data in {n_near} of {count(len(people), 'participant')}."
         for key, control in {"clock_is_near": "The time in the run", "motion_is_near": "Head motion"}.items()
-        if (n_near := sum(bool(own.get(key)) for own in people))
+        if (n_near := sum(bool(own.get(key)) for own in judged))
     ]
     if trials and result.beats_chance and not trials.beats_chance:
         doubts.append("The test of the trials does not confirm that the conditions can be told apart.")

@@ -142,7 +142,7 @@ def test_figures_print_the_stored_scores(scored):
 def test_the_console_says_what_carried_the_result(scored, caplog):
     latency = {"median_seconds": 4.5, "share_recognised": 0.9}
     console.announce_scores("x", read_metrics(scored) | IDLE | {"latency": latency})
-    assert "without its LSTM, 79.9% of frames" in caplog.text and "after a median of 4.5 s" in caplog.text
+    assert "without its LSTM, accuracy is 79.9%" in caplog.text and "after a median of 4.5 s" in caplog.text
 
 
 def test_rounding_misleads_nobody():
