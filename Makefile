@@ -15,7 +15,7 @@ test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist worksteal
 
 test-system: .venv/installed-dev
-	$(BIN)/python -m pytest -m system tests/shipping
+	$(BIN)/python -m pytest -m system
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -m pytest -m gpu

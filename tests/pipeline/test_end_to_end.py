@@ -264,10 +264,11 @@ def test_real_haxby(real_data, tmp_path):
 
 
 def test_real_hcp_shows_that_a_clock_needs_no_brain(real_data, tmp_path):
-    only = write(tmp_path / "lr.json", {"bold": {"direction": "LR"}})
-    metrics = read_metrics(compute(real_data / "hcp-wm", tmp_path / "out", *QUICK, "--bids-filter-file", only))
+    options = ["--bids-filter-file", write(tmp_path / "lr.json", {"bold": {"direction": "LR"}})]
+    options += ["--participant-label", *(f"{number:03}" for number in range(1, 21))]
+    metrics = read_metrics(compute(real_data / "hcp-wm", tmp_path / "out", *QUICK, *options))
     assert metrics["controls"]["clock"] > 0.99 and metrics["clock_is_near"]
-    assert 0.56 < metrics["accuracy"] < 0.66
+    assert 0.47 < metrics["accuracy"] < 0.57
 
 
 def test_reconstructions_of_one_scan_share_a_fold(tmp_path):

@@ -160,6 +160,7 @@ def test_attention4d_from_cache_to_maps_and_on_to_unaligned_brains(small_study, 
     assert json.loads(next(tuned.glob("models/*/model.json")).read_text())["trs"] == [2.0]
 
 
+@pytest.mark.system
 def test_torchrun_trains_a_fold_with_two_processes(small_study, tmp_path):
     options = ["--decoder", "attention4d", "--max-epochs", "1", "--folds", "2", "--voxel-size", "30"]
     options += ["--no-explanation", "--participant-label", "01", "02"]

@@ -38,6 +38,7 @@ def list_processes(job):
     return [row[2:] for row in rows if int(row[0]) == job.pid and not row[1].startswith("Z")]
 
 
+@pytest.mark.system
 def test_jobs_at_once_survive_the_death_of_the_one_that_builds_the_template(eight_people, group_alone, start):
     out = eight_people.with_name("three jobs")
     jobs = dict(start(eight_people, out, "participant", "--participant-label", f"0{n}") for n in range(1, 4))
@@ -55,6 +56,7 @@ def test_jobs_at_once_survive_the_death_of_the_one_that_builds_the_template(eigh
     assert list_differences(group_alone, out) == []
 
 
+@pytest.mark.system
 def test_sigterm_stops_the_workers_and_the_next_call_resumes(eight_people, group_alone, start, tmp_path):
     # Neither the study's place, nor the age of its files, nor the number of CPUs may show in the results.
     study, out = copy(eight_people, tmp_path / eight_people.name), tmp_path / "stopped"
