@@ -181,12 +181,12 @@ class StateRecipe(Recipe):
             taught = f"clips of up to {SPLICED_SECONDS:g} s that were spliced from training blocks in random order"
         else:
             taught = f"clips of {UNBROKEN_SECONDS:g} s in which the states' names were exchanged at random"
-        layer = ", and the output of a quadratic layer that was fitted to each state's covariance"
+        layer = ", and also the output of a quadratic layer that was fitted to each state's covariance"
         return (
-            f"{linear}. {training} on {taught}. It read those scores, {arrays['basis'].shape[1]} principal components"
-            f"{layer * ('filters' in arrays)}. The evidence was pooled over time by a hidden semi-Markov model of the "
-            f"states' durations, which held no information on their order. {weight} Each state's prior probability "
-            "was the mean of its share in training and an equal share."
+            f"{linear}. {training} on {taught}. It read those scores and {arrays['basis'].shape[1]} principal "
+            f"components{layer * ('filters' in arrays)}. The evidence was pooled over time by a hidden semi-Markov "
+            f"model of the states' durations, which held no information on their order. {weight} Each state's prior "
+            "probability was the mean of its share in training and an equal share."
         )
 
 
