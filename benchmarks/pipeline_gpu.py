@@ -25,9 +25,10 @@ def main():
             for device in ("cpu", "cuda"):
                 out = Path(temporary, device)
                 cost = time_command(study, out, "group", *options, "--device", device, nprocs=os.cpu_count())
-                scores = [json.loads(path.read_text()) for path in out.glob(f"group/*desc-{name}_metrics.json")]
-                figures = {"balanced accuracy": own["balanced_accuracy"] for own in scores}
-                show_row(f"{name}, {device}", {"wall s": cost.wall} | figures)
+                figures = {"wall s": cost.wall}
+                for path in out.glob(f"group/*desc-{name}_metrics.json"):
+                    figures["balanced accuracy"] = json.loads(path.read_text())["balanced_accuracy"]
+                show_row(f"{name}, {device}", figures)
 
 
 if __name__ == "__main__":
