@@ -116,7 +116,7 @@ def list_estimates(runs: Sequence[TrialRun], response: Response, lag: float) -> 
     many = np.sort(ranked[: MAX_ELEMENTS // sum(run.scored.sum() for run in runs)])
 
     def read_many(run: TrialRun) -> Whitened:
-        values = run.values[:][:, many]
+        values = run.values[:].take(many, axis=1)
         temporal = sample_filter(run, values)
         return Whitened(run, temporal(values), temporal)
 
