@@ -26,7 +26,7 @@ def test_the_filter_gives_the_residuals_of_generalised_least_squares():
     rng = np.random.default_rng(0)
     nuisance, Y = rng.normal(size=(40, 3)), rng.normal(size=(40, 2))
     A = linalg.toeplitz(np.r_[1, -0.5, 0.2, np.zeros(37)], np.r_[1, np.zeros(39)])
-    temporal = Filter(np.array([0.5, -0.2]), np.zeros((40, 0))).absorb(np.c_[nuisance, nuisance[:, 0]])
+    temporal = Filter.of(np.array([0.5, -0.2]), 40).absorb(np.c_[nuisance, nuisance[:, 0]])
     np.testing.assert_allclose(temporal(Y), A @ (Y - nuisance @ np.linalg.lstsq(A @ nuisance, A @ Y)[0]), atol=1e-9)
     np.testing.assert_allclose(temporal.weigh_frames(Y), A.T @ Y, atol=1e-6)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from bids_decode.decoders.trials.design import TrialRun
 
@@ -49,12 +49,19 @@ def whiten_space(components: np.ndarray, usable: np.ndarray) -> np.ndarray:
 class Filter:
     """Generalised least squares for one run: x -> (I - Q Q') A x, on data and on regressors alike.
 
-    coefficients : of the autoregressive model; (A x)_t = x_t - sum_k coefficients[k - 1] x_(t - k)
+    A : (n_frames, n_frames), which takes off each frame what an autoregressive model predicts for it
     absorbed : Q, (n_frames, rank) orthonormal columns that span the filtered regressors of no interest
     """
 
-    coefficients: np.ndarray
+    A: sparse.csr_array
     absorbed: np.ndarray
+
+    @classmethod
+    def of(cls, coefficients: np.ndarray, n_frames: int) -> Self:
+        """With nothing absorbed, and (A x)_t = x_t - sum_k coefficients[k - 1] x_(t - k)."""
+        taps = np.append(1, -coefficients)
+        A = sparse.diags_array(taps, offsets=-np.arange(len(taps)), shape=(n_frames, n_frames), format="csr")
+        return cls(A, np.zeros((n_frames, 0)))
 
     @classmethod
     def fit(cls, run: TrialRun, values: np.ndarray) -> Self:
@@ -63,7 +70,7 @@ class Filter:
         order = min(int(np.ceil(MEMORY_SECONDS / run.tr)), n_frames - 1)
         products = np.array([np.einsum("tf,tf->", values[k:], values[: n_frames - k]) for k in range(order + 1)], float)
         products[0] += WHITE_FLOOR * products[0] + 1e-12
-        bare = cls(linalg.solve_toeplitz(products[:-1], products[1:]), np.zeros((n_frames, 0)))
+        bare = cls.of(linalg.solve_toeplitz(products[:-1], products[1:]), n_frames)
         spikes = np.arange(n_frames)[:, None] == np.flatnonzero(~run.usable)
         nuisance = np.where(run.usable[:, None], run.nuisance - run.nuisance[run.usable.argmax()], 0)
         return bare.absorb(np.column_stack([np.ones(n_frames), nuisance, spikes]))
@@ -76,19 +83,14 @@ class Filter:
 
     def __call__(self, series: np.ndarray) -> np.ndarray:
         """Time is the first axis."""
-        flat = np.ascontiguousarray(series.reshape(len(series), -1))  # mixed layouts are five times slower
-        filtered = flat.copy()
-        for k, coefficient in enumerate(self.coefficients.tolist(), start=1):
-            filtered[k:] -= coefficient * flat[:-k]
-        absorbed = self.absorbed.astype(flat.dtype, copy=False)
-        return (filtered - absorbed @ (absorbed.T @ filtered)).reshape(series.shape)
+        filtered = self.A.astype(series.dtype, copy=False) @ series.reshape(len(series), -1)
+        absorbed = self.absorbed.astype(series.dtype, copy=False)
+        filtered -= absorbed @ (absorbed.T @ filtered)
+        return filtered.reshape(series.shape)
 
     def weigh_frames(self, filtered: np.ndarray) -> np.ndarray:
         """A' x for filtered regressors x: its product with unfiltered data is that of x with filtered data."""
-        weights = filtered.copy()
-        for k, coefficient in enumerate(self.coefficients, start=1):
-            weights[:-k] -= coefficient * filtered[k:]
-        return weights.astype(np.float32)
+        return (self.A.T @ filtered).astype(np.float32)
 
 
 @dataclass(frozen=True)

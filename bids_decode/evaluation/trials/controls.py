@@ -46,7 +46,7 @@ def describe_motion(run: TrialRun, response: Response) -> np.ndarray:
     """(n_trials, 24): the head's detrended position, and its speed, on each axis around each trial."""
     motion = np.nan_to_num(run.motion)
     series = np.hstack([motion, np.abs(np.diff(motion, axis=0, prepend=motion[:1]))])
-    detrend = Filter(np.zeros(0), np.zeros((len(series), 0))).absorb(np.vander(run.times, 2))
+    detrend = Filter.of(np.zeros(0), len(series)).absorb(np.vander(run.times, 2))
     around = [detrend(response.convolve(run.onsets, run.durations, run.times - delay)) for delay in MOTION_DELAYS]
     return np.hstack([normalise(R).T @ normalise(detrend(series)) for R in around])
 
