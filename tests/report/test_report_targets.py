@@ -151,7 +151,7 @@ def test_dynamics_calibration_and_runs_without_a_task(people, tmp_path, caplog):
     amend(out / "group/task-x_desc-linear_metrics.json", **found)
     amend(next(out.glob("sub-01/func/*linear_predictions.json")), NoTaskProbability=0.93)
     page = read_page(out)
-    assert "a 0.30 15.0 1.5 b" in page.text and "20.0 points" in page.text and "calibration" in page.kinds
+    assert "a 0.30 15.0 1.5 b" in page.text and "20.0 percentage" in page.text and "calibration" in page.kinds
     assert "1 run may hold no task" in page.text
     assert "none of the model's task states is 0.93" in read_page(out, "01").text
 
