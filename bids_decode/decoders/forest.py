@@ -42,7 +42,7 @@ class ForestModel(SequenceModel):
                 search.append({"candidate": f"window of {tried}", "validation_accuracy": best})
             searched = " These sizes were the most accurate of the paper's grid on validation data."
         rows, labels = _tabulate(runs, window, seed=plan.seed)
-        forest = _plant(leaf, plan).set_params(n_estimators=n_trees).fit(rows, labels)
+        forest = _make_forest(leaf, plan).set_params(n_estimators=n_trees).fit(rows, labels)
         model.arrays |= flatten_forest(forest, plan.n_states)
         model.config |= {"window": window, "search": search}
         seen = "single frames" if window == 1 else f"windows of each frame and the {window - 1} before it"
@@ -94,7 +94,7 @@ def _tabulate(runs: Sequence[Samples], window: int, *, seed: int) -> tuple[np.nd
     return rows, labels
 
 
-def _plant(leaf: int, plan: Plan) -> RandomForestClassifier:
+def _make_forest(leaf: int, plan: Plan) -> RandomForestClassifier:
     return RandomForestClassifier(
         min_samples_leaf=leaf, warm_start=True, random_state=plan.seed % 2**32, n_jobs=torch.get_num_threads()
     )
@@ -107,7 +107,7 @@ def _search(runs: Sequence[Samples], plan: Plan) -> dict[tuple[int, int, int], f
     scores = {}
     for window, leaf in tqdm(list(product(windows, LEAVES)), desc="search", leave=False, disable=None):
         fitted, held = (_tabulate(part, window, seed=plan.seed) for part in (training, validation))
-        forest = _plant(leaf, plan)
+        forest = _make_forest(leaf, plan)
         for n_trees in TREES:  # each forest keeps the trees of the one before
             scores[window, leaf, n_trees] = forest.set_params(n_estimators=n_trees).fit(*fitted).score(*held)
     return scores

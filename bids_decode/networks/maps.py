@@ -24,7 +24,7 @@ class Networks:
     n_people: int = 0  # how many people that sum runs over
     rank: int = 0  # of those people's summaries
     repeatability: np.ndarray | None = None  # (n_networks,) spatial correlation between two halves of those people
-    keeps_apart: bool = True  # False for a template whose own people were fitted without the solver's s
+    keeps_apart: bool = True  # whether the solver keeps similar maps apart; as it was for the template's own people
 
 
 def scale_to_peak(weights: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from bids_decode.networks.graph import count_neighbours, normalise
 from bids_decode.networks.maps import scale_to_peak
 
 REACH = 1.5  # steps of smoothing = REACH * sqrt(locations in a network) / neighbours, to suit the networks' size
+FEWEST_NEIGHBOURS = 6  # that this formula assumes: as many as on a surface
 NEGATIVE_COST, ROUNDING = 3, 0.01  # c below, and the e that makes |V| smooth as sqrt(V^2 + e)
 MOST_UNMIXED_LOCATIONS = 10_000  # a sample that bounds the cost of each of the optimiser's steps
 # Share of the maps' energy. Planted networks leave under 0.001 of it negative, and one real run about 0.02.
@@ -24,7 +25,8 @@ def cluster_locations(components: np.ndarray, adjacency: sparse.csr_array, *, se
     """
     n_networks, n_locations = components.shape
     smooth = normalise(adjacency)
-    n_steps = max(1, round(REACH * (n_locations / n_networks) ** 0.5 / max(count_neighbours(adjacency), 6)))
+    n_neighbours = max(count_neighbours(adjacency), FEWEST_NEIGHBOURS)
+    n_steps = max(1, round(REACH * (n_locations / n_networks) ** 0.5 / n_neighbours))
     # Half whitened: overlapping networks differ in the weak components, but so does noise.
     features = components.T / np.linalg.norm(components, axis=1).clip(1e-12) ** 0.5
     for _ in range(n_steps):

@@ -26,7 +26,8 @@ DEFAULT_NETWORKS, MOST_AUTO_NETWORKS = 90, 150  # the paper has 90
 N_ESTIMATES = 7  # runs on which the number of networks is estimated
 USUAL_LOCATIONS = 20  # for each network, where their number is estimated
 FEWEST_AT_CLIFF = 0.75  # times the signals of a single run; an earlier cliff only ends the strongest networks
-SHORT_RUN, MOST_AT_CLIFF = 200, 1.75  # a run of fewer frames can seem complete though there are so many times more
+# A run of under SHORT_RUN frames can seem complete though there are up to MOST_AT_CLIFF times as many networks.
+SHORT_RUN, MOST_AT_CLIFF = 200, 1.75
 
 
 def fit_template(
@@ -51,7 +52,7 @@ def fit_template(
     rank = choose_template_rank(options)
     read = partial(summarise, n_locations=adjacency.shape[0], rank=rank, device=device)
     solve = partial(solve_maps, adjacency=adjacency, options=options, device=device)
-    share = 0 if isinstance(asked, int) else math.ceil(N_ESTIMATES / len(people))
+    runs_each = 0 if isinstance(asked, int) else math.ceil(N_ESTIMATES / len(people))
     estimates: list[list[Dimension]] = [[] for _ in people]
     n_runs, everyone = [0] * len(people), range(len(people))
     halves: dict[int, Summary] = {}  # of the people or, if there is only one, of each run
@@ -59,7 +60,7 @@ def fit_template(
 
     def watch_runs(index: int) -> Iterator[np.ndarray]:
         """The person's runs, with all else that needs their frames done as they go by."""
-        quota = min(share, N_ESTIMATES - index * share)
+        quota = min(runs_each, N_ESTIMATES - index * runs_each)
         for run in people[index]():
             check_run(run, adjacency.shape[0])
             n_runs[index] += 1

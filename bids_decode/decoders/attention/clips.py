@@ -59,6 +59,7 @@ def read_clips(
 
 
 def split_evenly(anchors: np.ndarray, most: int) -> Iterator[np.ndarray]:
+    """Consecutive parts of `most` anchors; the last may be shorter."""
     return (anchors[start : start + most] for start in range(0, len(anchors), most))
 
 

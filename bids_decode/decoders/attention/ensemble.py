@@ -16,7 +16,7 @@ from bids_decode.decoders.temporal.weighing import is_clear
 from bids_decode.samples import Samples
 from bids_decode.stash import select
 
-NETWORK_WEIGHTS = (0.25, 1.0)  # that validation may prefer to 0, if it does so clearly
+NETWORK_WEIGHTS = (0.25, 1.0)  # candidates; the weight stays 0 unless validation clearly prefers one
 MOST_VALIDATION_RUNS = 16
 
 Logits = Callable[[Samples], np.ndarray]  # a run to the network's (n_frames, n_states) output
@@ -96,14 +96,14 @@ class Ensemble:
             arrays = fit_stage(mixed, prior, causal=self.plain.causal)
             # The lengths of blocks are better known from all runs.
             stages[weight] = self.plain.with_arrays(**arrays | {"blocks": self.plain.arrays["blocks"]})
-            errors[weight] = np.concatenate([_count_errors(stages[weight], run) for run in mixed])
+            errors[weight] = np.concatenate([_measure_brier(stages[weight], run) for run in mixed])
         best = min(NETWORK_WEIGHTS, key=lambda weight: errors[weight].sum())
         if not is_clear(errors[0.0] - errors[best], runs):
             return self
         return replace(self, weight=best, stage=stages[best])
 
 
-def _count_errors(stage: TemporalStage, run: Samples) -> np.ndarray:
+def _measure_brier(stage: TemporalStage, run: Samples) -> np.ndarray:
     """The Brier score of each scored frame."""
     probabilities = stage.apply(run.values[:], run.usable, run.tr)
     return np.square(probabilities - indicate(run.labels, probabilities.shape[1])).sum(axis=1)[run.scored]

@@ -7,6 +7,7 @@ from bids_decode.settings.attention import AttentionOptions
 
 # A whole brain at about 8 mm, which one CPU core trains on in minutes.
 MOST_VOXELS = 12_000
+SAME_SIZE = 1.05  # ratios of voxel sizes below this count as equal
 
 
 def choose_pooling(
@@ -23,5 +24,5 @@ def choose_pooling(
             # Axes that reach the same size grow together, so that cubes stay cubes.
             grown = {a: (factors[a] + 1) * voxel_sizes_mm[a] for a in range(3) if factors[a] < shape[a]}
             for axis, size in grown.items():
-                factors[axis] += size < 1.05 * min(grown.values())
+                factors[axis] += size < SAME_SIZE * min(grown.values())
     return int(factors[0]), int(factors[1]), int(factors[2])

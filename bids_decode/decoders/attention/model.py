@@ -188,7 +188,7 @@ class AttentionModel(Model):
 
     @torch.no_grad()
     def _read_outputs(self, run: Samples, anchors: np.ndarray | None = None) -> np.ndarray:
-        """The network's, by default for every frame."""
+        """The network's (n_anchors, n_outputs) outputs. By default every frame is an anchor."""
         anchors = np.arange(len(run.usable)) if anchors is None else anchors
         return torch.cat([self.network(clips) for clips in self._read(run, anchors)]).cpu().numpy()
 

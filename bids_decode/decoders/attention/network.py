@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn import functional
 
 TEMPORAL_STRIDE = 2
-N_MOTION_FILTERS = 8
+N_MOTION_FILTERS = 8  # two for each axis, one for a rise and one for a fall
+KERNEL_VOXELS = 27  # 3 x 3 x 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +81,8 @@ class Stem4d(nn.Module):
         super().__init__()
         n_taps, n_steps = sizes.temporal_kernel, sizes.n_stem_steps
         self.stride = sizes.stem_stride
-        bound = 27**-0.5
-        self.weight = nn.Parameter(torch.empty(sizes.n_filters, n_taps, 27).uniform_(-bound, bound))
+        bound = KERNEL_VOXELS**-0.5
+        self.weight = nn.Parameter(torch.empty(sizes.n_filters, n_taps, KERNEL_VOXELS).uniform_(-bound, bound))
         # The paper builds the stem from one 3D convolution a tap, each with a bias of its own.
         self.bias = nn.Parameter(torch.empty(sizes.n_filters, n_taps).uniform_(-bound, bound))
         frames = TEMPORAL_STRIDE * torch.arange(n_steps)[:, None] + torch.arange(n_taps)

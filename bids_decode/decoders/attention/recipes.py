@@ -28,6 +28,7 @@ MOST_UNSTRIDED_VOXELS = 1000
 SCARCE_SECONDS, NOISE_SD = 3600, 0.6
 LABEL_SMOOTHING = 0.1
 SECONDS_PER_STEP = 10  # of the training data, for each step of training on states
+TRAIT_EPOCHS = 8  # few, as a trait is soon learned by heart
 FEWEST_STEPS, MOST_STEPS = 60, 500
 N_CHECKS, FEWEST_STEPS_TO_CHECK = 8, 25  # of the validation loss
 
@@ -77,6 +78,7 @@ def choose_architecture(runs: Sequence[Samples], clip: Clip, plan: Plan, *, star
 
 
 def choose_schedule(examples: Examples, batch_size: int, plan: Plan) -> Schedule:
+    """`epoch` is the number of steps in one pass over the examples."""
     n_epochs, epoch = plan.attention.max_epochs, math.ceil(len(examples.instances) / batch_size)
     if plan.recipe == "paper":
         return Schedule(
@@ -88,7 +90,7 @@ def choose_schedule(examples: Examples, batch_size: int, plan: Plan) -> Schedule
             decay_factor=1 / 5,
         )
     if plan.n_states is None:
-        wanted, learning_rate, fewest_to_check = 8 * epoch, 3e-3, 1  # a trait is soon learned by heart
+        wanted, learning_rate, fewest_to_check = TRAIT_EPOCHS * epoch, 3e-3, 1
     else:  # half of the examples are reordered copies
         wanted = round(_count_seconds(examples.runs) / 2 / SECONDS_PER_STEP)
         learning_rate, fewest_to_check = 1e-2, FEWEST_STEPS_TO_CHECK

@@ -29,7 +29,7 @@ class TrainingSetup:
     shape : the arguments of `Network` that the recipe decides; the plan gives the cell and the outputs
     draw_clips : gives (batch, n_frames, n_inputs) inputs, and (batch, n_frames) states or traits
     validation : runs whose values are the network's inputs, and whose targets are on the clips' scale
-    n_scores : how many of the inputs, at their start, score the states; another model's weights for them are no use
+    n_scores : how many of the first inputs are scores of the states; fine-tuning copies no weights for those
     """
 
     shape: dict[str, Any]

@@ -17,6 +17,7 @@ from bids_decode.samples import Samples
 SHAPE = {"n_layers": 2, "hidden_size": 128, "bidirectional": False}
 N_STEPS, N_RATES = 200_000, 4  # the learning rate falls tenfold after each quarter
 CLIP_FRAMES, CLIP_STRIDE = 40, 20
+N_CHECKS, FEWEST_STEPS_TO_CHECK = 200, 10  # of the validation loss
 
 
 class PaperRecipe(Recipe):
@@ -27,7 +28,7 @@ class PaperRecipe(Recipe):
         if plan.n_states is None:
             training, validation = self.standardise_targets(training, validation)
         n_steps = plan.sequence.max_steps or N_STEPS
-        check_every = max(n_steps // 200, 10)
+        check_every = max(n_steps // N_CHECKS, FEWEST_STEPS_TO_CHECK)
         self._decay_after = math.ceil(n_steps / N_RATES)
         # The paper gives no patience. This one always lets the next lower learning rate have its turn.
         patience = math.ceil(1.5 * self._decay_after / check_every)

@@ -23,7 +23,8 @@ from bids_decode.samples import Samples
 
 COMPONENT_GAIN = 0.5  # the scores have a spread of 1
 SCORE_NOISE = 0.1  # SD of the white noise that training adds to the scores
-COMPONENT_NOISE, SLOW_SECONDS = 0.25, 14.0  # and to the components, with as much again that changes this slowly
+COMPONENT_NOISE = 0.25  # SD of the white noise, and of the slow noise, that training adds to the components
+SLOW_SECONDS = 14.0  # between new values of the slow noise
 SPLICED_SECONDS, UNBROKEN_SECONDS = 72.0, 40.0  # a clip spans a few blocks, or a few haemodynamic responses
 MOST_SPLICED_FRAMES = 128  # of a clip, counted once for each direction in which the cells read it
 FILTER_SECONDS = 16.0  # of the network's filter over the scores: about one haemodynamic response
@@ -32,14 +33,14 @@ N_COUNTED_BATCHES = 50  # from which the share of each state in the clips is est
 FEWEST_LEADING_STEPS = 300  # for events and fluctuations, where the network has more to learn than corrections
 # With fewer orders of blocks, validation would reward the network for what it learns of each block's position.
 FEWEST_ORDERS = 3
-LEADING_SHARE = 0.5  # of what the means say; where fluctuations add more than that, the network leads
+LEADING_SHARE = 0.5  # the network leads where fluctuations add more than this share of the linear scores' gain
 FLUCTUATION_ERRORS = 3.0  # standard errors by which the first layer must add to the linear scores, or it is left out
 
 
 class StateRecipe(Recipe):
     """The network reads each state's score, and then the run's whitened components.
 
-    That score is the linear one, plus that of the fluctuations if they help. The latter then also follows by itself.
+    A state's score is the linear one. If the fluctuations help, their score is added to it and is also an input.
     """
 
     def prepare(self, training: Sequence[Samples], validation: Sequence[Samples], plan: Plan) -> TrainingSetup:

@@ -14,11 +14,12 @@ from bids_decode.decoders.sequence.whitening import fit_components
 from bids_decode.samples import Samples
 
 CLIP_SECONDS = 60.0
-NOISE = 0.5
+NOISE_SD = 0.5  # of the white noise that training adds to the components
+FEWEST_PEOPLE = 4  # in validation; with fewer the network gets no share
 
 
 class TraitRecipe(Recipe):
-    """Both read the training runs' whitened components."""
+    """The ridge and the network both read the training runs' whitened components."""
 
     def prepare(self, training: Sequence[Samples], validation: Sequence[Samples], plan: Plan) -> TrainingSetup:
         if "basis" not in self.arrays:
@@ -30,7 +31,7 @@ class TraitRecipe(Recipe):
         training, validation = self.standardise_targets(training, validation)
         tr = float(np.median([run.tr for run in training]))
         draw = clips.cut_clips(training, n_frames=int(np.ceil(CLIP_SECONDS / tr)), stride=1, traits=True)
-        sd = np.full(training[0].values.shape[1], NOISE)
+        sd = np.full(training[0].values.shape[1], NOISE_SD)
         draw = clips.add_noise(draw, white=sd, slow=0 * sd, n_slow_frames=1, rng=np.random.default_rng(plan.seed))
         return set_up_training(training, validation, draw, plan)
 
@@ -40,7 +41,7 @@ class TraitRecipe(Recipe):
             targets, ridge = np.array(self._held_out).T
             outputs = run_network(validation)
             network = [self.restore_targets(o[run.usable]).mean() for run, o in zip(validation, outputs, strict=True)]
-            share = _prove_share(network - ridge, targets - ridge, len({(r.unit, r.target) for r in validation}))
+            share = _choose_share(network - ridge, targets - ridge, len({(r.unit, r.target) for r in validation}))
         self.arrays["network_share"] = np.array([share])
         return (
             f"{training} on clips of {CLIP_SECONDS:g} s. The estimate is {share:.0%} its output, as far as "
@@ -56,10 +57,10 @@ class TraitRecipe(Recipe):
         return share * self.restore_targets(outputs) + (1 - share) * ridge[:, None, None]
 
 
-def _prove_share(changes: np.ndarray, errors: np.ndarray, n_people: int) -> float:
+def _choose_share(changes: np.ndarray, errors: np.ndarray, n_people: int) -> float:
     """The slope of the ridge's errors on the changes that the network proposes, less two standard errors."""
     size = changes @ changes
-    if n_people < 4 or size == 0:
+    if n_people < FEWEST_PEOPLE or size == 0:
         return 0.0
     slope = changes @ errors / size
     standard_error = np.linalg.norm(errors - slope * changes) / np.sqrt(size * (n_people - 1))

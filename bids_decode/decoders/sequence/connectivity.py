@@ -40,7 +40,10 @@ def describe_run(components: np.ndarray, n_frames: int) -> np.ndarray:
 
 
 def estimate_trait(ridge: dict[str, np.ndarray], components: np.ndarray, usable: np.ndarray) -> Any:
-    """The weights of the diagonal sum to zero, so its mean need not be removed. A ridge with no window reads it all."""
+    """One run's estimate. A stored ridge without `ridge_frames` reads the run as one window.
+
+    The weights of the diagonal sum to zero, so its mean need not be removed.
+    """
     (n_frames,) = ridge.get("ridge_frames", [len(usable)])
     predictors = _upper_triangle(_average_logarithm(components[usable], n_frames))
     return predictors @ ridge["ridge_weights"] + ridge["ridge_bias"][0]

@@ -13,8 +13,8 @@ from bids_decode.decoders.temporal.stage import fit_stage, guess_stage
 from bids_decode.samples import Samples
 
 WEIGHED = ("in_chain", "blend", "open_blend")  # the arrays that change when a network is given its weight
+PLAIN = "plain_"  # prefix of the copies that keep those arrays as they are without a network
 CLEARLY_LESS = 0.95  # ratio of errors; the components were fitted to the held-out runs too, which hides some gain
-PLAIN = "plain_"  # before the names under which they are also kept as they were
 
 
 @dataclass(frozen=True)

@@ -82,9 +82,9 @@ class TemporalStage:
 
     @classmethod
     def of(cls, arrays: dict[str, np.ndarray], *, causal: bool) -> Self:
-        """From a stored model, which in format 1 has one blend, one prior and the usual w."""
-        then = {"in_chain": usual_weight(causal=causal), "open_blend": arrays["blend"], "fair_prior": arrays["prior"]}
-        return cls(then | arrays, causal)
+        """From a stored model. An old one, in format 1, has one blend, one prior and the usual w."""
+        old = {"in_chain": usual_weight(causal=causal), "open_blend": arrays["blend"], "fair_prior": arrays["prior"]}
+        return cls(old | arrays, causal)
 
     def with_arrays(self, **arrays: np.ndarray) -> Self:
         return replace(self, arrays=self.arrays | arrays)

@@ -20,10 +20,10 @@ FEWEST_REORDERED = 32  # runs; a run of two blocks keeps its order in every othe
 
 
 class Role(Enum):
-    """Of a network beside the chain. Its usual weight holds unless validation shows another to be clearly better."""
+    """A network's part beside the chain. Its usual weight holds unless validation clearly prefers another."""
 
-    FIXED = auto()  # validation would reward it for learning where each block lies in the run
-    HELPING = auto()
+    FIXED = auto()  # the weight is not chosen, as validation would reward learning where each block lies
+    HELPING = auto()  # the network corrects the scores
     LEADING = auto()  # the scores say little, and the network reads something else
 
 

@@ -14,6 +14,7 @@ EARLIEST, LATEST = -7.0, 4.0
 CANONICAL_LAG = 6.0  # the lag of frame labels that goes with an unshifted response
 IMPULSE = 0.1  # seconds; shorter events last this long
 GRID = 0.2  # seconds between the samples of a summed response
+OVERSAMPLING = 4  # samples for each frame, in the sum of squares of a whole response
 FADED = 0.05  # of the peak: the response is over once it stays below this, undershoot included
 MIN_COVERAGE = 0.3  # of a response's sum of squares, which must lie in usable frames for its trial to be scored
 
@@ -141,9 +142,9 @@ def model_others(run: TrialRun, response: Response, times: np.ndarray) -> np.nda
 def find_scorable(run: TrialRun, response: Response, delay: float = 0.0) -> np.ndarray:
     """(n_trials,) whether enough of each trial's response lies inside the run and in usable frames."""
     seen = response.convolve(run.onsets, run.durations, run.times[run.usable] - delay)
-    times = np.arange(0, run.durations.max(initial=0) + response.length, run.tr / 4)
+    times = np.arange(0, run.durations.max(initial=0) + response.length, run.tr / OVERSAMPLING)
     whole = response.convolve(np.zeros(len(run.onsets)), run.durations, times)
-    return (seen**2).sum(axis=0) > MIN_COVERAGE * (whole**2).sum(axis=0) / 4
+    return (seen**2).sum(axis=0) > MIN_COVERAGE * (whole**2).sum(axis=0) / OVERSAMPLING
 
 
 def indicate(labels: np.ndarray, conditions: np.ndarray) -> np.ndarray:

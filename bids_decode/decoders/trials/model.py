@@ -28,7 +28,7 @@ from bids_decode.errors import DataError
 
 DELAY_SPREAD = 3.0  # seconds; the SD of the prior on the delay, which matters only where responses are faint
 N_PARTS = 4  # of the training data, for the cross-validation within it
-TEMPERATURE = 0.8  # b; below 1 because mean-field inference ignores its doubt about the neighbours
+TEMPERATURE = 0.8  # b; below 1 because mean-field inference ignores the uncertainty of neighbouring trials
 N_SWEEPS = 30
 FULL_SIZE = 0.8  # of the patterns' expected size: a run that shows this much is taken to hold them in full
 LEAST_SIZE = 0.01  # keeps the order of the conditions where a run shows nothing of the patterns

@@ -10,6 +10,7 @@ MIN_SIGNAL = 1.0  # the prior gives the patterns at least this multiple of their
 PRIOR_TRIALS = 10  # for each component: how many trials' residuals weigh as much in C as all frames' do
 PRIOR_FRAMES = 10  # for each component: how many frames weigh as much in C as the identity does
 SCALES = (0.1, 1.5)  # bounds on k, which is mostly noise in a small study
+MIN_VARIANCE = 0.05  # lower bound on v, which divides the weights
 TINY = 1e-12
 
 
@@ -50,9 +51,10 @@ def fit_patterns(parts: Sequence[Sums]) -> tuple[np.ndarray, np.ndarray]:
         M, W = _solve(add_up(part for part in parts if part is not held))
         G = M @ W
         found, expected = found + (held.XY * W.T).sum(), expected + (held.XX * G).sum()
+        # ||E||^2, <E, A G> and ||A G||^2, which give ||E - k A G||^2, and what the model expects of that.
         squares += (held.BB @ W * W).sum(), (held.AB @ W * G).sum(), (held.AA @ G * G).sum(), held.n_trials * G.trace()
     k = np.clip(found / expected, *SCALES)
-    v = max(squares[:3] @ [1, -2 * k, k**2] / squares[3], 0.05)
+    v = max(squares[:3] @ [1, -2 * k, k**2] / squares[3], MIN_VARIANCE)
     M, W = _solve(add_up(parts))
     return k * M, k * W / v
 

@@ -11,6 +11,7 @@ from bids_decode.decoders.trials.noise import Filter, normalise
 MAX_FEATURES = 600
 MAX_ELEMENTS = 20_000_000  # of a table of sums over features: 80 MB
 N_SAMPLED = 500  # features that suffice for the autoregressive model
+RIDGE = 0.1  # in trials; X'X is nearly singular, as the conditions' common part is removed
 
 
 def sample_filter(run: TrialRun, values: np.ndarray) -> Filter:
@@ -38,7 +39,8 @@ def rank_responsive(runs: Sequence[TrialRun], response: Response, lag: float) ->
 def select_features(runs: Sequence[TrialRun], conditions: np.ndarray, response: Response, lag: float) -> np.ndarray:
     """The features in which conditions differ most at any delay.
 
-    With X the conditions' regressors less their common part, a feature's score is y'X (X'X)^+ X'y, over runs.
+    With X the conditions' regressors less their common part, and sums over runs, a feature's score is
+    y'X (X'X + RIDGE I)^-1 X'y.
     """
     n_features = runs[0].values.shape[1]
     if n_features <= MAX_FEATURES:
@@ -60,6 +62,6 @@ def select_features(runs: Sequence[TrialRun], conditions: np.ndarray, response: 
             X = model_trials(run, without, response, delay) @ indicate(run.labels, conditions[present])
             gram[np.ix_(present, present)] += X.T @ X
             product[present] += X.T.astype(np.float32) @ filtered
-    inverses = np.linalg.inv(grams + 0.1 * np.eye(len(conditions))).astype(np.float32)
+    inverses = np.linalg.inv(grams + RIDGE * np.eye(len(conditions))).astype(np.float32)
     scores = np.array([(inverse @ own * own).sum(axis=0) for inverse, own in zip(inverses, products, strict=True)])
     return np.sort(candidates[np.argsort(-scores.max(axis=0), kind="stable")[:MAX_FEATURES]])
