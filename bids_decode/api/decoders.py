@@ -51,7 +51,7 @@ class _Decoder(BaseEstimator, ABC):
 
     @abstractmethod
     def _find_chain(self, runs: list[Run], settings: Settings) -> Chain:
-        """Learn where the runs lie."""
+        """The chain that turns runs like these into the decoder's input."""
 
     def _place(self, run: Run) -> Run:
         """The run as the chain can read it."""

@@ -25,6 +25,7 @@ from bids_decode.spaces.volume import VolumeSpace
 
 # A file, a 4D NIfTI image, an array with time first, or a Scan of one of those.
 Run: TypeAlias = Any
+MOST_MASK_RUNS = 20  # of the files from which the grid and the mask are chosen
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def as_list(runs: Any, *, n_axes: int = 2) -> list[Run]:
 
 
 def find_space(runs: list[Run], mask: Run | None) -> Space | None:
-    """Where the runs lie; None for arrays of signals, which lie nowhere."""
+    """The voxels or vertices to read from the runs; None for arrays of signals, which have no locations."""
     runs = [as_scan(run).data for run in runs]
     space, first = _place_mask(runs, mask), runs[0]
     if isinstance(space, VolumeSpace) and (is_file(first) or is_image(first)):
@@ -70,7 +71,7 @@ def find_space(runs: list[Run], mask: Run | None) -> Space | None:
 def _place_mask(runs: list[Run], mask: Run | None) -> Space | None:
     first = runs[0]
     if is_file(first) and (mask is None or is_file(mask)):
-        sources = [masks.Source(with_other_hemisphere(Path(run))) for run in runs[:20]]
+        sources = [masks.Source(with_other_hemisphere(Path(run))) for run in runs[:MOST_MASK_RUNS]]
         return masks.choose_space(sources, mask=mask and str(mask), space_name="")
     if is_file(mask):
         whole = VolumeSpace.of_file([Path(str(mask))])
@@ -99,7 +100,7 @@ def read_volume(run: Run, name: str = "The image") -> Volume | None:
 
 
 def check_aligned(runs: list[Run], reference: Volume | None = None) -> Volume | None:
-    """Hold images against `reference`, or else against the first of them, which is returned."""
+    """Refuse images that are not aligned with `reference`, by default the first of them. Returns the reference."""
     for number, run in enumerate(runs, 1):
         if (volume := read_volume(run, f"Image {number}")) and reference:
             check_against_run(volume, reference)

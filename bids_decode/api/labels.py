@@ -89,7 +89,7 @@ def open_events(events: Events) -> Table:
 
 
 def by_onset(values: np.ndarray, run: TimedRun, columns: Any = None) -> pd.DataFrame:
-    """Trials are not the rows of the events, which may be rest or parts of a block, so each says when it began."""
+    """A row for each trial, indexed by its onset: rows of the events may be rest or parts of a block instead."""
     return pd.DataFrame(values, pd.Index([trial.onset for trial in run.trials], name="onset"), columns)
 
 

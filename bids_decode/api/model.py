@@ -48,11 +48,11 @@ class TrainedModel:
             folds = {m.fold for m in members if (m.study, m.participant) == (members[0].study, label)}
             if not folds:
                 raise UsageError(f"The training study has no participant {label!r}. For a new person, give none.")
-            self._fold = self._only(folds, label)
+            self._fold = self._require_one_fold(folds, label)
 
     @property
     def states(self) -> list[str]:
-        """The columns of the probabilities; for groups of people, their names; for a number, its own."""
+        """The columns of the probabilities; for groups of people, their names; for a number, the target's name."""
         return self._stored.states or self._stored.options.get("groups") or [self._stored.options["target"]]
 
     @property
@@ -83,7 +83,7 @@ class TrainedModel:
     def predict_proba(
         self, run: Run, *, tr: float, networks: Any = None, events: Events | None = None, start: float = 0.0
     ) -> pd.DataFrame:
-        """Each frame's probability of each state. A scan that it trained on gets the fold model that did not.
+        """Each frame's probability of each state. A training scan is given to the fold model that held it out.
 
         A trial decoder needs the run's `events`, and gives a row for each trial, indexed by its onset. `start` is the
         time of the first frame on the events' clock.
@@ -142,16 +142,16 @@ class TrainedModel:
     def _find_fold(self, run: Run, samples: Samples) -> int:
         members, signature = self._stored.members, make_signature(samples.values, samples.usable, samples.tr)
         folds = {member.fold for member in match_members(members, [signature])[0]}
-        # Models train on no other kind of image.
+        # Only a NIfTI image in memory can have come from a training file.
         file = run.get_filename() if isinstance(run, nib.Nifti1Image) else run
         if is_file(file) and Path(file).is_file():
             paths = with_other_hemisphere(Path(file))
             content = identify_content(paths, read_header(paths))
             folds |= {member.fold for member in members if content in member.files.values()}
-        return self._only(folds, str(file) if is_file(file) else "this run") if folds else self._fold
+        return self._require_one_fold(folds, str(file) if is_file(file) else "this run") if folds else self._fold
 
     @staticmethod
-    def _only(folds: set[int | None], name: str) -> int:
+    def _require_one_fold(folds: set[int | None], name: str) -> int:
         if len(folds) > 1 or None in folds:
             raise UsageError(f"Every fold model has seen {name}, or part of it.")
         return folds.pop() or 0

@@ -11,7 +11,7 @@ from bids_decode.signals.chain import Chain
 from bids_decode.spaces.alignment import Volume, check_against_mask, check_against_run
 from bids_decode.spaces.volume import VolumeSpace
 
-UNMOVED = 0.97  # correlation of two volumes; a misfit leaves much less
+ALIGNED_CORRELATION = 0.97  # a misaligned volume correlates much less with an aligned one
 
 
 class Stream:
@@ -35,10 +35,10 @@ class Stream:
         return self._decoder.step(self._clean(values, confounds, usable), usable)
 
     def _check(self, image: Any, values: np.ndarray) -> None:
-        """Hold a volume against the mask and the first, unless its values in the mask are like some that passed."""
+        """Check alignment with the mask and the first volume, unless `values` resemble the last that were checked."""
         centred = values - values.mean()
         centred /= np.linalg.norm(centred) or 1
-        if self._checked is not None and centred @ self._checked > UNMOVED:
+        if self._checked is not None and centred @ self._checked > ALIGNED_CORRELATION:
             return
         volume = Volume("This volume", np.array(image.dataobj), image.affine)
         check_against_mask(volume, self._space)

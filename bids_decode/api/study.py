@@ -17,7 +17,7 @@ from bids_decode.settings import Settings
 
 
 class Results:
-    """The group-level results of a `variant` or, with none, of the latest call that named none, if there was one."""
+    """The group-level results of a `variant`. By default those without one, or else the latest variant's."""
 
     def __init__(self, folder: str | os.PathLike[str], variant: str | None = None) -> None:
         self.folder, self.variant = Path(folder).expanduser().absolute(), variant
@@ -33,7 +33,7 @@ class Results:
         summary = names.place_overview(None, "summary.json", choose_variant(self.folder, self.variant))
         records = (self._read(path) for path in self._read(summary)["results"])
         kept = [record for record in records if record.items() >= self._wanted.items()]
-        # A task's last result is shown: that across people before those within them, and frames before trials.
+        # The last record of a task wins: results across people over those within them, then frames over trials.
         kept.sort(key=lambda record: (not record.get("within"), record.get("sample") != "trial"))
         return {record["task"]: record for record in kept}
 

@@ -35,7 +35,9 @@ MESH_PARTS = ("coordinates", "faces")
 
 @dataclass(frozen=True)
 class Features(ABC):
-    """shaped_by : the options that the basis depends on
+    """Builds the basis of one kind of features, and judges whether a stored one can be reused.
+
+    shaped_by : the options that the basis depends on
     pools_brains : locations must correspond from one person to the next
     """
 
@@ -101,10 +103,13 @@ class Features(ABC):
         return space
 
     def check_replaceable(self, path: Path) -> None:
-        """Refuse to take the place of the basis whose record is at `path`."""
+        """Raise if the basis whose record is at `path` must not be replaced. By default it may be."""
 
     def serves(self, record: Record, draw_sample: Callable[[], Study] | None) -> bool:
-        """Without `draw_sample`, as in a participant's job, the runs that it came from are taken on trust."""
+        """Whether the stored basis can be reused.
+
+        Without `draw_sample`, as in a participant's job, the runs that it came from are taken on trust.
+        """
         if (record["Options"], record["Owner"]) != (self.list_options(), self.owner):
             return False
         return draw_sample is None or record["Fingerprint"] == self.fingerprint(draw_sample())
@@ -129,7 +134,7 @@ class Features(ABC):
         return {name: self._describe_value(values[name]) for name in self.shaped_by}
 
     def _describe_value(self, value: Any) -> Any:
-        """A file stands for its content."""
+        """An option's value as it is recorded: a file by its checksum, so that moving it changes nothing."""
         if isinstance(value, tuple):
             return [self._describe_value(member) for member in value] or None
         if isinstance(value, Path) or (isinstance(value, str) and Path(value).is_file()):
@@ -147,7 +152,7 @@ class Features(ABC):
         return find_space(list_mask_runs(sample), self.settings.features.mask, sample.space_name)
 
     def load_meshes(self, space: Space, *, needed: bool = False) -> dict[str, np.ndarray]:
-        """As arrays of the basis. Where none is `needed`, the report uses one if it is given."""
+        """The meshes, as arrays of the basis. Unless `needed`, only those of --mesh are loaded, for the report."""
         given = self.settings.features.mesh
         meshes = library.load_meshes(space.mesh_sizes, given, self.study.space_name) if needed or given else {}
         return {f"{name}.{hemi}": mesh[i] for hemi, mesh in meshes.items() for i, name in enumerate(MESH_PARTS)}

@@ -34,8 +34,8 @@ from bids_decode.spaces.masks import read_maps
 logger = logging.getLogger(__name__)
 # Left unset, these take what the stored template has.
 ADOPTED_IF_UNSET = ("mask", "template", "mesh", "n_networks")
-MUCH_LARGER = 2  # times the people of a template, beyond which it was a pilot's
-MANY_UNREPEATABLE = 1 / 3  # of the networks; a template with twice too many has more
+MOST_GROWTH = 2  # a template is built again once its sample would have more than this many times its people
+MANY_UNREPEATABLE = 1 / 3  # of the networks; exceeded when twice as many are fitted as the data hold
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Networks(Features):
             )
 
     def serves(self, record: Record, draw_sample: Callable[[], Study] | None) -> bool:
-        """A few new people leave the template as it is. A run of its own that has changed or is left out does not."""
+        """The template is kept when a few people are added, but not when one of its runs changes or is left out."""
         if self._list_faults(record):
             return False
         if draw_sample is None or self._is_pinned(record):
@@ -88,7 +88,7 @@ class Networks(Features):
         has_changed = any(digests[name] != self.store.digest(run) for name, run in runs.items())
         is_left_out = self.study.left_out.keys() & (digests.keys() - runs.keys())
         n_people = len({name.partition("_")[0] for name in digests})  # none, for a template from elsewhere
-        is_outgrown = 0 < MUCH_LARGER * n_people < len(group_by_participant(self._list_runs(draw_sample())))
+        is_outgrown = 0 < MOST_GROWTH * n_people < len(group_by_participant(self._list_runs(draw_sample())))
         return not (has_changed or is_left_out or is_outgrown)
 
     def _list_faults(self, record: Record) -> list[str]:
@@ -122,7 +122,7 @@ class Networks(Features):
         return load_basis(beside) if beside and beside.is_file() and path.is_file() else None
 
     def _list_runs(self, sample: Study) -> list[CheckedRun]:
-        """Rest runs alone if half of the sample has one, and none for a template from elsewhere."""
+        """The runs to fit the template to: only rest if at least half of the sample has it; none with --template."""
         runs = [] if self.settings.features.template else [run for own in sample.network_runs.values() for run in own]
         rest = [run for run in runs if run.run.is_rest]
         return rest if 2 * len({run.participant for run in rest}) >= len(sample.network_runs) else runs

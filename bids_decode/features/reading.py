@@ -54,5 +54,5 @@ def locate_summary(store: Workspace, participant: str) -> Path:
 
 
 def count_summary_bytes(space: Space, runs: Sequence[CheckedRun], *, rank: int) -> int:
-    """A float32 row for each component, and three of sums."""
+    """The size of one person's summary: a float32 row of locations for each component, and three rows of sums."""
     return 4 * space.n_locations * (min(rank, sum(int(run.usable.sum()) for run in runs)) + 3)

@@ -36,7 +36,8 @@ def sweep_leftovers(folders: Iterable[Path], *, before: float) -> None:
     for path in {path for folder in folders for path in folder.rglob(f".*{LEFTOVER}")}:
         with contextlib.suppress(FileNotFoundError):
             if path.stat().st_mtime < before:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                remove = shutil.rmtree if path.is_dir() else Path.unlink
+                remove(path)
 
 
 def as_plain(value: Any) -> Any:

@@ -13,7 +13,7 @@ from bids_decode.outputs.store import Store
 from bids_decode.version import __version__
 
 NAME = "bids_decode"
-TITLES = f"{NAME} results", f"{NAME} results of simulated data"
+TITLE, SIMULATED_TITLE = f"{NAME} results", f"{NAME} results of simulated data"
 NOT_IN_BIDS = [
     *("*.html", "figures", "group", "logs", "models", "work", "*Within*"),
     *(f"*_{suffix}.*" for suffix in ("basis", "frames", "predictions", "quality", "report", "statmap")),
@@ -42,14 +42,14 @@ def _find_other_owner(root: Path) -> str | None:
         if read_description(root):
             return None if (owner := generated_by(root)) == NAME else owner or "another dataset"
     except DataError:
-        pass  # ours, if the logs say so, and damaged
+        pass  # a damaged description may be ours, which the logs show below
     has_participants = any(root.glob("sub-*"))
     is_described = os.path.lexists(root / "dataset_description.json")
     return "another dataset" if (has_participants or is_described) and not any(root.glob(f"logs/{NAME}_*")) else None
 
 
 def describe_dataset(store: Store, study: Study) -> None:
-    """Users add to both files, and what they add stays."""
+    """Write dataset_description.json and .bidsignore, keeping whatever users have added to them."""
     _write_description(store.root, study.index.datasets)
     ignored, wanted = store.root / ".bidsignore", NOT_IN_BIDS
     if study.format in ("cifti", "gifti"):  # BIDS has no probseg for surfaces
@@ -73,8 +73,10 @@ def _write_description(root: Path, datasets: Datasets) -> None:
         return old[key] if isinstance(old.get(key), type(default)) and old[key] else default
 
     ours, *others = recall("GeneratedBy", [{}])
-    name = recall("Name", TITLES[0])
-    description = old | {"Name": TITLES[is_simulated(datasets)] if name in TITLES else name} | fixed
+    name = recall("Name", TITLE)
+    if name in (TITLE, SIMULATED_TITLE):  # any other is the user's, and stays
+        name = SIMULATED_TITLE if is_simulated(datasets) else TITLE
+    description = old | {"Name": name} | fixed
     description["GeneratedBy"] = [dict(ours) | {"Name": NAME, "Version": __version__}, *others]
     description["DatasetLinks"] = recall("DatasetLinks", {}) | links
     if added := [source for source in sources if source not in recall("SourceDatasets", [])]:

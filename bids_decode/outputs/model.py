@@ -31,7 +31,7 @@ class Member:
     files : the checksum of each source image or table, by its name
     fold : the fold model that never saw them; None if all did, as after fine-tuning
     events, signatures : digests of their events, and the signature of each task run, which outlast preprocessing.
-        Only a final model has them, and not every one
+        Only a final model stores them, and older ones may lack them
     """
 
     study: str

@@ -24,7 +24,7 @@ def name_within(folder: Path, path: Path) -> str:
 
 
 def note_written(root: Path, files: dict[Path, str]) -> None:
-    """Before the files appear. One appending write, so that jobs can share the journal."""
+    """Add files to the journal before they appear. It takes one appending write, so that jobs can share it."""
     lines = "".join(f"{content} {name_within(root, path)}\n" for path, content in files.items())
     (root / JOURNAL).parent.mkdir(parents=True, exist_ok=True)
     with (root / JOURNAL).open("ab", buffering=0) as journal:

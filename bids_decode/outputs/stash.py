@@ -9,7 +9,7 @@ from bids_decode.stash import Tensors
 
 @dataclass(frozen=True)
 class FileStash:
-    """It holds nothing unless its record at `path` has the `fingerprint` and its file is unharmed."""
+    """`load` gives None unless the record at `path` has the `fingerprint` and its file is unharmed."""
 
     store: Store
     path: Path

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Record = dict[str, Any]
 Content = bytes | Callable[[IO[bytes]], object]
-RECORD_START = b'{\n  "'
+RECORD_START = b'{\n  "'  # how every record begins, which tells a damaged one from a user's file
 ESCAPED = "FormulaEscape"  # in the sidecar of a table that may have escaped cells
 
 
@@ -72,7 +72,10 @@ class Draft:
     def add_bare(self, path: Path, content: Content) -> None:
         self.temporaries[path] = self.temporaries.get(path) or name_temporary(path)
         with self.temporaries[path].open("wb") as file:
-            file.write(content) if isinstance(content, bytes) else content(file)
+            if isinstance(content, bytes):
+                file.write(content)
+            else:
+                content(file)
 
     def add_table(self, path: Path, table: "pd.DataFrame", **about: Any) -> None:
         text = format_table(table)

@@ -13,10 +13,13 @@ from bids_decode.settings.declare import spell
 from bids_decode.settings.decoders import DECODERS, DEFAULT_DECODER
 from bids_decode.settings.networks import NetworkOptions
 
+# These must be the model's own.
 FIXED = ("decoder", "recipe", "causal", "features")
 # The other network options only shape the template.
 PERSONAL_FIT = tuple(f.name for f in fields(NetworkOptions) if f.name not in ("n_networks", "prune", "template_size"))
+# These are the model's unless they are given.
 PREPARATION = ("denoise", "default_denoise", "confound_columns", "fd_threshold", *PERSONAL_FIT)
+# What the labels mean is taken from a model that is applied, but not from one that is fine-tuned.
 MEANING = ("label_column", "join_gap", "lag", "across_tasks", "target", "target_is_of_events", "rated")
 
 

@@ -169,7 +169,7 @@ def _check_is_no_result(path: Path, root: Path) -> None:
 
 
 def _keep_trainable(call: Call, problems: Problems, *, must_decode: bool) -> Call:
-    """A task that cannot be trained is a fault if it was asked for or is the last; otherwise it is left out."""
+    """A task that cannot be trained is left out, or is a fault if --task was given or no other task remains."""
     # Without signatures the folds are provisional. Checksums are not stored while the folders may be wrong.
     store = replace(call.store, is_read_only=call.store.is_read_only or bool(problems.errors))
     identities = Identities(store, call.study, call.source, call.settings.decoding.group_column, {})

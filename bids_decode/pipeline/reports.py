@@ -38,11 +38,8 @@ def choose_variant(root: Path, asked: str | None) -> str | None:
 
 def check_paths_are_free(call: Call) -> None:
     """These files have names that a user might choose too, and are written last: refuse before all the work."""
-    store, variant, labels = (
-        call.store,
-        call.settings.decoding.variant,
-        _add_group(list(call.study.tasks), call.at_group),
-    )
+    store, variant = call.store, call.settings.decoding.variant
+    labels = _add_group(list(call.study.tasks), call.at_group)
     results = {names.place_overview(label, "report.json"): [names.place_page(label)] for label in labels}
     if call.at_group:
         tables = ["runs.tsv", "runs.json", *(["quality.tsv", "quality.json"] if call.study.network_runs else [])]

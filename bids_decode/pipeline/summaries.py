@@ -63,13 +63,11 @@ def summarise(call: Call, finished: Sequence[Work], pooled: Sequence[Slot]) -> N
             own = [analysis for analysis in analyses if label in analysis.people]
             records[label] = _summarise_participant(work.call, about, work.people[label], own)
     if call.at_group:
-        results = [locate_scores(own) for own in analyses if not own.settings.decoding.within_participant] + list(
-            pooled
-        )
+        results = [locate_scores(own) for own in analyses if not own.settings.decoding.within_participant]
+        results += pooled
         # The page draws on the basis of a result with maps, if there is one.
-        drawn = [own for own in map(Slot.read, results) if not own["within"] or "explanation" in own] or [
-            *records.values()
-        ]
+        with_maps = [own for own in map(Slot.read, results) if not own["within"] or "explanation" in own]
+        drawn = with_maps or list(records.values())
         _summarise_group(call, study | {key: drawn[0][key] for key in ("basis", "template_hash")}, records, results)
         _withdraw_outdated(call.store, list(records))
 
@@ -112,7 +110,7 @@ def _summarise_participant(
 
 
 def _name_mean_image(call: Call, person: Participant) -> dict[str, str]:
-    """Volumes need one to be drawn on, except in MNI space, which has its template."""
+    """The path of the mean image that a person's maps are drawn on. MNI space has its template for that."""
     if call.study.format != "volume" or call.study.space_name.startswith("MNI152"):
         return {}
     entities = names.add_variant(person.runs[0].run.entities | {"desc": "mean"}, call.settings.decoding.variant)

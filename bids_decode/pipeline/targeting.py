@@ -10,6 +10,7 @@ from bids_decode.settings.conflicts import find_conflicts, find_trait_conflicts,
 from bids_decode.tables import read_table
 
 MOST_FILES = 50  # of events, in which the column is looked for
+MOST_RUNS = 10 * MOST_FILES  # whose events are listed, as many runs may share a file or have none
 
 
 def resolve_target(settings: Settings, index: Index) -> Settings:
@@ -38,7 +39,7 @@ def _find_in_events(index: Index, column: str) -> bool:
     """Whether the column holds numbers, in the first table of events that has a value in it."""
     runs = (run for label in index.participants for run in index.list_runs(label))
     paths = dict.fromkeys(
-        run.events[0] for run in islice(runs, 10 * MOST_FILES) if run.events and run.events[0].suffix == ".tsv"
+        run.events[0] for run in islice(runs, MOST_RUNS) if run.events and run.events[0].suffix == ".tsv"
     )
     columns, faults = dict[str, None](), []
     for path in islice(paths, MOST_FILES):

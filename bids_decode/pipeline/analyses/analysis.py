@@ -87,7 +87,7 @@ class Analysis:
         }
 
     def read(self, run: CheckedRun, lag: float, values: Frames | None = None) -> Any:
-        """The run as the decoder sees it. `values` spare loading its signals again."""
+        """The run as the decoder sees it. Pass `values` if its signals are already loaded."""
         values = self.load(run.name) if values is None else values
         samples = self.target.label(run, values, unit=self.folds.unit[run.name], lag=lag)
         if run.name in self.folds.unscored:
@@ -95,7 +95,7 @@ class Analysis:
         return samples
 
     def load(self, name: str) -> Frames:
-        """All folds of trials run in one process, where reading the tables again would cost more than training."""
+        """A run's signals. They are kept for trials, whose folds share a process and train faster than tables load."""
         values = self.loaded[name] if name in self.loaded else self.signals[name].load()
         if self.settings.decoder.sample == "trial":
             self.loaded[name] = values

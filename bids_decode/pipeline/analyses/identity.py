@@ -32,7 +32,7 @@ class Identities:
 
     @cached_property
     def copies(self) -> list[tuple[CheckedRun, CheckedRun]]:
-        """Pairs of runs with the same content, or with the same noise."""
+        """Pairs of runs with the same content, or whose signatures show them to be versions of one scan."""
         runs, firsts = self.study.runs, dict[str, int]()
         pairs = {(firsts.setdefault(self.store.identify(run), index), index) for index, run in enumerate(runs)}
         pairs.update(match_signatures(self.list_signatures(runs)))
@@ -85,8 +85,9 @@ def _checksum_events(store: Workspace, runs: Iterable[Run]) -> list[str]:
 
 
 def _match_people(known: Identities, model: StoredModel) -> tuple[dict[str, list[Member]], list[str]]:
-    """Equal content or a version of a scan proves it, whatever the label; so do the same label and events.
+    """The members of `model` that each participant is, and notes on the doubtful cases.
 
+    Equal content or a version of a scan proves a match, whatever the label; so do the same label and events.
     A label alone counts when the DOI or another participant shows that this is the same study, or when the model
     has no signatures to show that it is not. A new person counts as the members of their family or site.
     """
@@ -120,7 +121,7 @@ def _match_people(known: Identities, model: StoredModel) -> tuple[dict[str, list
     def judge(person: Person) -> str:
         if is_this_study(person[0]):
             return "the same people, as the study is the same"
-        # To take a stranger for the owner of an unaligned brain would not be the safe side.
+        # Assuming a match is the safe side, except in one person's own space, which a stranger must not use.
         if (study.is_aligned or model.basis.is_per_person) and not any(m.signatures for m in people[person]):
             return "the same people, as the model has nothing to tell them apart by"
         return OTHERS

@@ -38,7 +38,7 @@ def train(analysis: Analysis) -> None:
                 _run_split(*job)
     else:
         n_values = min(WIDEST_TABLE, analysis.basis.n_features) * sum(len(run.usable) for run in analysis.target.runs)
-        # On a GPU, folds take turns in this process, which owns it. Those of trials end before a worker would start.
+        # Folds stay in this process if it owns a GPU, and for trials, which train faster than a worker starts.
         options = options if device == "cpu" and decoder.sample == "frame" else replace(options, nprocs=1)
         run_jobs(_run_split, jobs, options, title="Folds", n_bytes=BYTES_PER_VALUE * n_values)
     if untrained and splits == analysis.folds.splits:

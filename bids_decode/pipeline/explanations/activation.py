@@ -1,4 +1,4 @@
-"""The runs' activation maps, pooled over people and held against each person's own."""
+"""The runs' activation maps, pooled over people and compared with each person's own."""
 
 from collections import defaultdict
 from collections.abc import Sequence

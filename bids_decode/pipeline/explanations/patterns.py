@@ -58,11 +58,11 @@ def pool_patterns(analysis: Analysis, each: Iterable[np.ndarray]) -> Patterns:
     decoding = analysis.settings.decoding
     with tempfile.TemporaryDirectory(dir=analysis.store.work, ignore_cleanup_errors=True) as folder:
         return patterns_across(
-            put_aside(each, Path(folder)), n_permutations=decoding.permutations, seed=decoding.random_seed
+            stack_on_disk(each, Path(folder)), n_permutations=decoding.permutations, seed=decoding.random_seed
         )
 
 
-def put_aside(arrays: Iterable[np.ndarray], folder: Path) -> np.ndarray:
+def stack_on_disk(arrays: Iterable[np.ndarray], folder: Path) -> np.ndarray:
     """All in one mapped file, so that memory does not grow with the group."""
     shapes = []
     with (folder / "rows").open("wb") as file:
@@ -115,7 +115,7 @@ def add_patterns(
 
 
 def _locate_features(basis: Basis) -> np.ndarray:
-    """(n_features, 3) in mm, NaN where unknown. A network or a region lies at its location nearest its centre."""
+    """(n_features, 3) in mm, NaN where unknown. A network or region is put at the most central of its peaks."""
     if not isinstance(basis.space, VolumeSpace):
         centres = basis.array("centres")
         return np.full((basis.n_features, 3), np.nan) if centres is None else centres

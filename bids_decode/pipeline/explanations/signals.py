@@ -20,8 +20,8 @@ from bids_decode.targets.base import HeldOut
 if TYPE_CHECKING:
     from bids_decode.evaluation.fitting import Fit
 
-# Zeroing a feature costs a prediction, so each fold explains a bounded number of runs.
-MOST_ZEROED_FEATURES, MOST_ZEROED_RUNS = 1100, 1100
+# Zeroing one feature of one run costs a prediction, so each fold explains only as many runs as it can afford.
+MOST_ZEROED_FEATURES, MOST_PREDICTIONS = 1100, 1100
 MOST_EMBEDDED_RUNS = 16
 
 
@@ -34,7 +34,7 @@ def explain_split(analysis: Analysis, split: Split, fit: "Fit", tested: dict[str
     spread = people.groupby(people).cumcount().sort_values(kind="stable").index.tolist()
     lost = {
         name: explanation.measure_sensitivity(fit.model, tested[name])
-        for name in spread[: MOST_ZEROED_RUNS // n_features]
+        for name in spread[: MOST_PREDICTIONS // n_features]
     }
     arrays = {("lost", "runs"): lost}
     # Cells do not correspond from one fold's model to the next, so one fold is shown.
@@ -97,8 +97,8 @@ def _rank_features(analysis: Analysis, zeroed: Sequence[Outcome], tables: Tables
     people = group_by(zeroed, by)
     drops = np.array([_drop(own) for own in people.values()])
     loading, share = explanation.find_principal_direction(drops)
-    is_papers = analysis.settings.decoding.recipe == "paper"
-    merit = loading if is_papers else _drop(zeroed)
+    is_paper_recipe = analysis.settings.decoding.recipe == "paper"
+    merit = loading if is_paper_recipe else _drop(zeroed)
     order, folds = np.argsort(-merit, kind="stable"), list(group_by(zeroed, "fold").values())
     columns = {"feature": features, "rank": order.argsort() + 1, "loading": loading, "drop": _drop(zeroed)}
     columns |= {f"drop_{state}": own for state, own in zip(states, _drop_by_state(zeroed).T, strict=True)}
@@ -108,9 +108,9 @@ def _rank_features(analysis: Analysis, zeroed: Sequence[Outcome], tables: Tables
     by_state = np.transpose([_drop_by_state(own) for own in folds], (2, 0, 1))
     tables["states"]["importance_stability"] = list(map(explanation.measure_agreement, by_state))
     top = order[: min(explanation.N_TOP, max(1, len(order) // 2))]
-    top = top if is_papers else top[merit[top] > 0]
+    top = top if is_paper_recipe else top[merit[top] > 0]
     return top, {
-        "ranked_by": "loading" if is_papers else "drop",
+        "ranked_by": "loading" if is_paper_recipe else "drop",
         "top_features": [features[index] for index in top],
         "first_component_share": share,
         "n_units": len(people),

@@ -163,7 +163,7 @@ def _decode_regions(analysis: Analysis, how: _Decoding) -> Tables:
             else read_systems(basis.names, path, needs_table=bool(Path(value).suffix))
         )
         for region, columns in found.items():
-            regions[_name_anew(region, regions)] = columns
+            regions[_make_unique(region, regions)] = columns
     if not (regions := _drop_empty(analysis, regions)):
         return {}
     found_scores = how.decode(people, _as_members(list(regions.values()), own_basis), decoding.permutations)
@@ -183,7 +183,7 @@ def _drop_empty(analysis: Analysis, regions: Regions) -> Regions:
     return filled
 
 
-def _name_anew(name: str, taken: Regions) -> str:
+def _make_unique(name: str, taken: Regions) -> str:
     candidates = [name, *(f"{name}_{number}" for number in range(2, len(taken) + 2))]
     return next(own for own in candidates if own not in taken)
 
@@ -210,14 +210,13 @@ def _add_searchlight(analysis: Analysis, how: _Decoding, radius: float, draft: D
 def add_searchlight_maps(
     analysis: Analysis, draft: Draft, basis: Basis, entities: dict[str, str], maps: dict[str, np.ndarray]
 ) -> dict[str, Any]:
-    """`maps` are by statistic. That of the score less chance has none in its name."""
+    """`maps` are by statistic. The file of "score", the score less chance, has no `stat` entity."""
     store, listed = analysis.store, {}
     for stat, values in maps.items():
         named = entities | {"desc": "searchlight"} | ({} if stat == "score" else {"stat": stat})
         path = store.root / names.place(names.add_variant(named, analysis.settings.decoding.variant), "statmap.json")
-        listed[stat] = add_listed_maps(draft, store, path, basis.space, values[None], [stat], is_p=stat == "pfwe")[
-            "files"
-        ]
+        added = add_listed_maps(draft, store, path, basis.space, values[None], [stat], is_p=stat == "pfwe")
+        listed[stat] = added["files"]
     n_significant = (maps["pfwe"] < ALPHA).sum() if "pfwe" in maps else None
     return {
         "maps": listed,

@@ -12,7 +12,7 @@ from bids_decode.evaluation.scoring import Tables
 from bids_decode.outputs.basis import Basis, load_basis
 from bids_decode.outputs.store import Draft
 from bids_decode.outputs.tables import read_tsv
-from bids_decode.pipeline.explanations.patterns import add_patterns, pool_patterns, put_aside
+from bids_decode.pipeline.explanations.patterns import add_patterns, pool_patterns, stack_on_disk
 from bids_decode.pipeline.explanations.where import add_searchlight_maps
 from bids_decode.pipeline.group.people import Group
 from bids_decode.pipeline.preparation.basis import ensure_basis
@@ -76,7 +76,7 @@ def _add_searchlight(group: Group, basis: Basis, draft: Draft) -> dict[str, Any]
     searchlights = [record["searchlight"] for record in group.records if "searchlight" in record]
     leads = (_read_maps(group, basis, own["basis"], own["maps"]["score"])[0] for own in searchlights)
     with tempfile.TemporaryDirectory(dir=group.call.store.work, ignore_cleanup_errors=True) as folder:
-        test = group.test(put_aside(leads, Path(folder)))
+        test = group.test(stack_on_disk(leads, Path(folder)))
     maps = {"score": test.mean, "t": test.t}
     if first.settings.decoding.permutations:
         maps["pfwe"] = test.p_fwe

@@ -29,7 +29,7 @@ SHARED = (
     *("target", "target_of", "covariates", "training", "within", "select", "test_select", "tested_on_other_runs"),
     *("passband", "lag_is_chosen", "model_summary"),
 )
-# Lists of which the group's has whatever any person's has.
+# Lists for which the group's metrics hold the union of the people's.
 JOINED = ("lags", "trs", "denoising", "trained_tasks", "tested_tasks")
 AVERAGED = ("r", "balanced_accuracy", "balanced_chance", "auc", "accuracy", "chance")
 COLUMNS = {"balanced_accuracy": ("balanced_accuracy", "balanced_chance", "auc", "n_trials"), "r": ("r", "n_trials")}
@@ -94,14 +94,9 @@ def _tabulate_people(group: Group) -> pd.DataFrame:
         among = (record.get("conditions") or {}) if has_conditions else record
         row: dict[str, Any] = {"participant_id": participant_id}
         row |= {key: among.get(key) for key in COLUMNS[group.score]}
-        rows.append(
-            row
-            | {
-                key: record.get(key)
-                for key in ("permutation_p", "accuracy", "chance", "n_runs")
-                if key in record or key == "permutation_p"
-            }
-        )
+        row["permutation_p"] = record.get("permutation_p")
+        row |= {key: record[key] for key in ("accuracy", "chance", "n_runs") if key in record}
+        rows.append(row)
     return pd.DataFrame(rows)
 
 

@@ -97,7 +97,7 @@ def _check_causal(call: Call, basis: Basis) -> None:
 
 
 def _check_images(call: Call, basis: Basis) -> None:
-    """One frame of each run is held against the mask and the others, once: a record says who has passed."""
+    """Check that a frame of each run is aligned with the mask and the person's first run. A pass is recorded."""
     store, study, jobs = call.store, call.study, []
     for label, own in study.tasks.items() if isinstance(basis.space, VolumeSpace) else ():
         runs = list({run.name: run for run in [*own, *study.network_runs.get(label, ())]}.values())

@@ -1,4 +1,4 @@
-"""Narrowing a basis to what all runs cover, where what is told apart differs between runs."""
+"""Narrowing a basis to what all runs cover, where a run's coverage could give its labels away."""
 
 import logging
 from collections import defaultdict
@@ -31,6 +31,7 @@ from bids_decode.spaces.volume import VolumeSpace
 
 logger = logging.getLogger(__name__)
 REVISION = 1
+MOST_CACHED_BOXES = 32  # people whose box is kept while their runs are measured
 Groups = dict[str, list[CheckedRun]]
 
 
@@ -104,7 +105,7 @@ def _narrow(call: Call, basis: Basis, study: Study, groups: Groups, trained_task
     store, covered, shares = call.store, {}, dict[str, tuple[float, str]]()
     if trained_task and (trained := basis.coverage(trained_task)) is not None:  # here the task may have another name
         covered = {run.run.task: trained for run in study.runs}
-    box = lru_cache(32)(lambda label: find_box(basis, study.tasks[label], call.settings.features.mask))
+    box = lru_cache(MOST_CACHED_BOXES)(lambda label: find_box(basis, study.tasks[label], call.settings.features.mask))
     with ThreadPoolExecutor(count_cpus(call.settings.execution)) as pool:
         for name, runs in groups.items():
             common, share, least = coverage.intersect(pool.map(partial(_measure, basis, box), runs))

@@ -182,7 +182,7 @@ class Signals:
 
 
 def mark_own(basis: Basis, settings: Settings) -> str:
-    """What sets the names of files apart that come from a person's own basis. Parcels are the same for everyone."""
+    """The mark in the names of files that come from a person's own basis. Parcels are the same for everyone."""
     return "Within" if settings.decoding.within_participant and basis.kind != "parcels" else ""
 
 
