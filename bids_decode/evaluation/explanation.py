@@ -14,10 +14,10 @@ from bids_decode.samples import Samples
 if TYPE_CHECKING:
     from bids_decode.decoders.base import Model
 
-N_TOP = 10
+N_TOP = 10  # features that are listed as the most sensitive
 VALUES_AT_ONCE = 5e6  # in the copies of a run that are predicted together
-N_EMBEDDED = 500
-WINDOW = 29.0  # seconds: the paper's 40 frames
+N_EMBEDDED = 500  # frames in a t-SNE
+WINDOW_SECONDS = 29.0  # the paper's 40 frames
 
 
 def measure_sensitivity(model: "Model", run: Samples) -> np.ndarray:
@@ -69,8 +69,8 @@ def look_inside(model: "Model", runs: Sequence[Samples], n_states: int, *, seed:
     scored = np.flatnonzero(labels >= 0)
     points = np.sort(np.random.default_rng(seed).permutation(scored)[:N_EMBEDDED])
     frames, cells = np.vstack([run.values[:] for run in runs]), np.vstack(hidden)
-    starts = np.concatenate([np.arange(len(r.labels)) for r in runs])
-    back = np.minimum(np.arange(max(1, round(WINDOW / runs[0].tr))), starts[points, None])
+    place_in_run = np.concatenate([np.arange(len(run.labels)) for run in runs])
+    back = np.minimum(np.arange(max(1, round(WINDOW_SECONDS / runs[0].tr))), place_in_run[points, None])
     views = {"frames": frames[points], "windows": frames[points[:, None] - back].reshape(len(points), -1)}
     arrays = {f"embedded_{name}": _embed(view, seed) for name, view in (views | {"hidden": cells[points]}).items()}
     x, y = (_standardise(values) for values in (cells[scored], labels[scored, None] == np.arange(n_states)))

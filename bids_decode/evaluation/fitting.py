@@ -44,7 +44,7 @@ class Fit:
     no_task: NoTaskModel | None = None
 
     def predict(self, run: Samples, *, no_task: np.ndarray | None = None) -> np.ndarray:
-        """(n_frames, n_outputs). Runs go one at a time, so that no result depends on its company.
+        """(n_frames, n_outputs). Runs go one at a time, so that no result depends on the other runs in a batch.
 
         no_task : the output of the model of no task, if it is at hand
         """

@@ -28,7 +28,7 @@ def evaluate(fit: Fit, run: Samples, *, seed: list[int]) -> dict[str, np.ndarray
     n_states, order = outputs.shape[1], shuffle_blocks(bridge_gaps(run), np.random.default_rng(seed))
 
     def answer(model: Model, run: Samples, no_task: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A control gives up the frames that the decoder gave up, so that the comparison is fair."""
+        """A control leans towards rest by the same evidence of no task as the decoder, for a fair comparison."""
         return run.labels, replace(fit, model=model).predict(run, no_task=no_task).argmax(axis=1)
 
     answers = {

@@ -11,7 +11,7 @@ from bids_decode.evaluation.scoring import Outcome
 from bids_decode.events import lag_in_frames
 from bids_decode.samples import UNSCORED, find_blocks
 
-STEADY_SECONDS = 4.0  # a briefer answer may be a flicker; a briefer state counts once it is named for its own length
+STEADY_SECONDS = 4.0  # a briefer prediction may be a flicker; a briefer block must be predicted throughout
 
 
 def measure_latency(outcomes: Sequence[Outcome]) -> dict[str, Any]:
@@ -26,9 +26,9 @@ def measure_latency(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def _time_changes(outcome: Outcome) -> Iterator[float]:
-    """For each change: when the first steady naming of the new state began that reaches its frames; else NaN.
+    """For each change: the seconds until the first steady prediction of the new state began; NaN if there is none.
 
-    A naming that also spans the whole block before the change has not followed it, or a constant answer would be the
+    A prediction that also spans the whole block before the change does not count, or a constant answer would be the
     quickest. A change among masked frames is left out, as its time is not known here.
     """
     predicted, n_lagged = outcome.outputs.argmax(axis=1), lag_in_frames(outcome.lag, outcome.tr)

@@ -11,7 +11,7 @@ from bids_decode.evaluation.metrics import count_confusion
 from bids_decode.events import lag_in_frames
 from bids_decode.samples import Samples
 
-STILL = 0.02  # mm; keeps the logarithm of a displacement finite
+STILL_MM = 0.02  # added to a displacement, so that its logarithm is finite
 POOLED_SECONDS = 10.0  # decoders pool their evidence over time, so the control may too
 
 
@@ -26,7 +26,7 @@ def describe_motion(
     speed = np.abs(np.diff(position, axis=0, prepend=position[:1]))
     relative = np.column_stack([position, speed])
     relative = (relative - relative.mean(axis=0)) / np.maximum(relative.std(axis=0), 1e-9)
-    now = np.column_stack([relative, np.log1p(np.nan_to_num(displacement).clip(0) / STILL), ~usable])
+    now = np.column_stack([relative, np.log1p(np.nan_to_num(displacement).clip(0) / STILL_MM), ~usable])
     now = np.hstack([now, ndimage.uniform_filter1d(now, max(1, round(POOLED_SECONDS / tr)), axis=0)])
     earlier = now[(np.arange(len(now)) - lag_in_frames(lag, tr)).clip(0, len(now) - 1)]
     return np.hstack([now, earlier]).astype(np.float32)

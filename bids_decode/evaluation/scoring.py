@@ -18,7 +18,7 @@ NEAR = 0.75
 SMALLEST_LEAD = 0.05
 # A network has carried a result if half of the lead over chance, and at least this much, is lost without it.
 SMALLEST_NETWORK_GAIN = 0.02
-LONGEST_SINCE = 40.0  # seconds
+LONGEST_SINCE = 40.0  # seconds after a change of state that are tabulated; half as many before it
 Tables = dict[str, pd.DataFrame]
 
 
@@ -33,7 +33,7 @@ class Outcome:
     order_clock : those of the clock for this run's order of blocks; None if the model never saw that order
     motion : those of a decoder of head motion; None if nothing is known of it
     lost : (n_features, n_states) right frames that are lost when each feature is zeroed
-    stretches : (n_trials,) the fold of each trial, where one run is split in time
+    stretches : the fold of each frame or trial, where one run is split in time
     no_task : () the probability that the run holds none of the states; None if the model cannot tell
     """
 

@@ -53,7 +53,7 @@ class SetScores:
 
 @dataclass(frozen=True)
 class _Fold:
-    """The trials that a split does not train on, with what the labels say of it. Permutations are the last axis."""
+    """The trials that a split does not train on, and its counts under each row of labels, which is the last axis."""
 
     held: torch.Tensor  # (n_held,) trial numbers, the test trials first
     counts: torch.Tensor  # (n_conditions, n_rows) training trials

@@ -13,7 +13,7 @@ GAP_SECONDS = 24.0  # a response has faded by then, its undershoot too
 
 
 def cut_frames(n_frames: int) -> np.ndarray:
-    """(n_frames,) folds from 1."""
+    """(n_frames,) the stretch that each frame lies in, numbered from 1."""
     return np.arange(n_frames) * N_STRETCHES // n_frames + 1
 
 

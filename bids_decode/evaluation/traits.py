@@ -39,9 +39,9 @@ def predict_from_covariates(Y: np.ndarray, C: np.ndarray, people: Sequence[str],
 def permute_people(Y: np.ndarray, C: np.ndarray, units: Sequence[str], n_permutations: int, seed: int) -> np.ndarray:
     """(1 + n_permutations, n_people) orders, the true one first.
 
-    Relatives are alike, so a family changes places only with another of its size, and is shuffled within. What the
-    covariates leave of a trait is not alike either: in a rare group it is large only where they make that group
-    likely. So places are also changed only among those of whom the covariates expect about the same.
+    Relatives are alike, so a family changes places only with another of its size, and is shuffled within. The residuals
+    of the covariates are not exchangeable either, as their spread depends on the fitted value, above all for a rare
+    group. So places are changed only within strata of people with about the same fitted value.
     """
     rng, members = np.random.default_rng(seed), group(range(len(units)), units.__getitem__)
     fitted = Y - Y.mean(axis=0) - remove_covariates(Y, C, np.ones(len(Y), bool))

@@ -129,7 +129,11 @@ def list_rivals(metrics: dict[str, Any]) -> list[str]:
         return [_describe_trait_rival(metrics, name) for name in find_trait_rivals(metrics)]
     scores = {name: metrics["controls"][name] for name in metrics.get("rivals", ())}
     if "r" in metrics:
-        return [_blame(name, metrics["target"], f"r = {number(r)}") for name, r in scores.items() if metrics["r"] > 0]
+        return [
+            _describe_nuisance(name, metrics["target"], f"r = {number(r)}")
+            for name, r in scores.items()
+            if metrics["r"] > 0
+        ]
     if metrics.get("motion_is_near"):
         scores["motion"] = MainScore.of(metrics).controls["motion"]
     if metrics.get("clock_is_near"):
@@ -142,7 +146,7 @@ def list_rivals(metrics: dict[str, Any]) -> list[str]:
     return [sentences[name].format(percent(score)) for name, score in scores.items()]
 
 
-def _blame(nuisance: str, target: str, score: str) -> str:
+def _describe_nuisance(nuisance: str, target: str, score: str) -> str:
     return f"{NUISANCES[nuisance]} alone follows {target} at {score}, so it may explain this result."
 
 
@@ -170,7 +174,7 @@ def find_trait_rivals(metrics: dict[str, Any]) -> list[str]:
 def _describe_trait_rival(metrics: dict[str, Any], name: str) -> str:
     target, size = metrics["target"], number(list_trait_controls(metrics)[name])
     if name != "covariates":
-        return _blame(name, target, f"an AUC of {size}" if "groups" in metrics else f"|r| = {size}")
+        return _describe_nuisance(name, target, f"an AUC of {size}" if "groups" in metrics else f"|r| = {size}")
     score = f"an AUC of {size}" if "groups" in metrics else f"r = {size}"
     return (
         f"The covariates alone ({', '.join(metrics['covariates'])}) predict {target} at {score}, about as well as the "

@@ -15,7 +15,7 @@ from bids_decode.report.timeline import paint_states
 from bids_decode.report.wording import number, p_value, shorten, shorten_all
 
 COVARIATES = {"mean_fd": "Mean framewise displacement (mm)", "activation_similarity": "Activation similarity (r)"}
-FEWEST_FRAMES = 0.1  # of the most; the few longest blocks would end the curve in noise
+FEWEST_FRAMES = 0.1  # share of the largest count; the few longest blocks would end the curve in noise
 LOSSES = {"training_loss": ("Training", ACCENT), "validation_loss": ("Validation", "#e69f00")}
 
 

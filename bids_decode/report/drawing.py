@@ -45,7 +45,9 @@ WIDTH = 9.0  # inches
 FONT_SIZE = 9
 LINE = 0.2  # inches for a row of text
 DPI = {"svg": 130, "png": 300}
-MOST_VECTOR_POINTS = 300
+MOST_VECTOR_POINTS = 300  # more dots are drawn as an image, to keep a page small
+GOLDEN_STEP = 0.618  # its multiples, modulo 1, are spread evenly however many there are
+FIRST_WIDE_CHARACTER = 0x2E80  # where the Chinese, Japanese and Korean blocks of Unicode begin
 RULER: dict[str, Any] = {"linewidth": 0.6, "markersize": 3.5, "markeredgewidth": 0.6}
 Box = tuple[float, float, float, float]  # left, right, bottom and top
 STYLE: dict[Any, Any] = {
@@ -117,7 +119,7 @@ def measure(labels: Iterable[str]) -> float:
 @lru_cache(maxsize=1000)
 def _measure_points(label: str) -> float:
     # The measuring font lacks most Asian scripts, whose characters are a full square.
-    squares = sum(ord(character) >= 0x2E80 for character in label)
+    squares = sum(ord(character) >= FIRST_WIDE_CHARACTER for character in label)
     width = text_to_path.get_text_width_height_descent(label, FontProperties(size=FONT_SIZE), False)[0]
     return max(width, squares * FONT_SIZE)
 
@@ -170,8 +172,8 @@ def make_rows(labels: Sequence[str], row_height: float, **margins: Any) -> tuple
 
 
 def scatter_row(axes: Axes, row: int, values: np.ndarray, colour: str, pages: Sequence[str] = ()) -> None:
-    """Dots spread about a row, in a fixed pattern. Each leads to its one of the `pages`."""
-    offsets = (np.arange(len(values)) * 0.618 + 0.5) % 1 - 0.5
+    """Dots spread about a row, in a fixed pattern. Each links to its entry in `pages`."""
+    offsets = (np.arange(len(values)) * GOLDEN_STEP + 0.5) % 1 - 0.5
     many = len(values) > MOST_VECTOR_POINTS
     size, alpha = (5, 0.3) if many else (14, 0.55)
     dots = axes.scatter(values, row + 0.55 * offsets, size, color=colour, alpha=alpha, linewidths=0, rasterized=many)

@@ -39,7 +39,7 @@ def read_maps(result: Result, basis: Basis) -> dict[str, Maps]:
 
 
 def _list_volumes(result: Result, owner: str) -> list[dict[str, Any]]:
-    """Attention as the size of its contrast, where there are states. Attribution is a contrast as it stands.
+    """One owner's maps to show: mean attribution, and the selectivity of attention, or its mean with one state.
 
     Attribution comes first: attention follows whatever is active, even in an untrained network.
     """
@@ -108,7 +108,7 @@ def read_template(root: Path, basis: Basis) -> Maps:
 
 
 def draw_template(basis: Basis, brain: Brain, template: Maps) -> dict[str, Chart]:
-    """A key is of use only while no two networks share a colour."""
+    """All networks in one figure, and a few alone. There is a key only if no two networks share a colour."""
     chosen = np.unique(np.linspace(0, len(template.labels) - 1, N_EXAMPLES).round().astype(int))
     examples = Maps("", WEIGHT, [basis.names[index] for index in chosen], template.values[chosen], template.files)
     has_key = len(basis.names) <= len(NETWORK_PALETTE)

@@ -22,6 +22,7 @@ HEADLINES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "r": ("r =", number),
     "spearman_r": ("Spearman's r =", number),
 }
+SMALLEST_ORDER_GAIN = 0.02  # of accuracy, over the single clock
 QUESTIONS = {"trial": "Which condition was each trial?", "frame": "What is the person doing in each frame?"}
 
 
@@ -94,7 +95,7 @@ class Result:
 
     @property
     def main(self) -> MainScore:
-        """Of frames."""
+        """The main score of a result of the kind `frames`; other kinds have none."""
         return MainScore.of(self.metrics)
 
     @property
@@ -106,7 +107,7 @@ class Result:
 
     @property
     def chance(self) -> float:
-        """That of the main score of trials, and of people who were decoded alone."""
+        """The chance level of the main score, for trials and for people who were decoded alone."""
         return 0 if self.is_of_numbers else self.metrics["balanced_chance"]
 
     def format(self, score: float | None) -> str:
@@ -171,7 +172,7 @@ class Result:
     def clock_by_order(self) -> float | None:
         """The score of a clock for each order of blocks, where it says more than the single clock's."""
         main = self.main
-        return main.clock_by_order if main.best_clock > main.controls["clock"] + 0.02 else None
+        return main.clock_by_order if main.best_clock > main.controls["clock"] + SMALLEST_ORDER_GAIN else None
 
     def has(self, table: str) -> bool:
         return table in self.metrics["tables"]

@@ -20,7 +20,8 @@ from bids_decode.spaces.surface import SurfaceSpace
 
 Mesh = tuple[np.ndarray, np.ndarray]
 VIEWS = {"L": ("lateral", "medial"), "R": ("medial", "lateral")}
-VERTICES_PER_SMOOTHING = 250
+VERTICES_PER_SMOOTHING = 250  # a finer mesh needs more passes to inflate as far
+MOST_SMOOTHINGS = 300
 GAP = 8  # pixels
 
 
@@ -43,7 +44,7 @@ def inflate(coordinates: np.ndarray, faces: np.ndarray) -> np.ndarray:
     n_vertices, corners = len(coordinates), (np.repeat(faces, 3), np.tile(faces, 3).ravel())
     links = sparse.coo_array((np.ones(faces.size * 3), corners), shape=(n_vertices, n_vertices)).tocsr()
     totals = links.sum(axis=1)[:, None]
-    for _ in range(min(n_vertices // VERTICES_PER_SMOOTHING, 300)):
+    for _ in range(min(n_vertices // VERTICES_PER_SMOOTHING, MOST_SMOOTHINGS)):
         coordinates = np.where(totals > 0, links @ coordinates / totals.clip(min=1), coordinates)
     return coordinates
 

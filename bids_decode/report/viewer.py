@@ -13,7 +13,7 @@ from bids_decode.report.brains import RAMPS, Brain, Maps
 from bids_decode.report.surfaces import SurfaceBrain
 from bids_decode.report.volumes import Grid, VolumeBrain
 
-LEVELS = 127
+LEVELS = 127  # of each sign, in a signed byte
 MOST_BYTES = 4_000_000  # of packed maps in a page
 
 

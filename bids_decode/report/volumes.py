@@ -21,7 +21,7 @@ N_SLICES = 5
 MOST_PIXELS = 100  # along an axis
 MARGIN = 2  # pixels around a slice
 MNI_FILE = "datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
-SIGHTS = (0, 2)  # the axes along which a glass brain is seen
+VIEW_AXES = (0, 2)  # the axes along which a glass brain is seen
 CORTEX_DEPTH = 4  # voxels under the brain's surface, whose greys show the folds
 
 
@@ -128,12 +128,12 @@ class GlassBrain:
     """The strongest value along each line of sight, from the side and from above. Slices would miss some peaks."""
 
     def __init__(self, grid: Grid) -> None:
-        self.grid, self.greys = grid, _join([_shade(grid.background, axis) for axis in SIGHTS])
+        self.grid, self.greys = grid, _join([_shade(grid.background, axis) for axis in VIEW_AXES])
         self.aspect = self.greys.shape[1] / len(self.greys)
 
     def draw(self, sheet: Axes, box: Box, values: np.ndarray, colours: ScalarMappable, *, focus: np.ndarray) -> None:
         volume = self.grid.fill(values)
-        highest, lowest = (_join([pick(volume, axis) for axis in SIGHTS]) for pick in (np.max, np.min))
+        highest, lowest = (_join([pick(volume, axis) for axis in VIEW_AXES]) for pick in (np.max, np.min))
         add_picture(sheet, _overlay(np.where(highest >= -lowest, highest, lowest), self.greys, colours), box)
 
 
@@ -144,7 +144,7 @@ class MarkerBrain:
         greys, affine = _load_mni()
         first, last = affines.apply_affine(np.linalg.inv(affine), MNI_BOX).astype(int)
         greys = greys[tuple(map(slice, first, last + 1))]
-        self.greys = _join([_shade(greys, axis) for axis in SIGHTS])
+        self.greys = _join([_shade(greys, axis) for axis in VIEW_AXES])
         (height, width), (_, n_along, n_up) = self.greys.shape, greys.shape
         self.aspect = width / height
         x, y, z = (affines.apply_affine(np.linalg.inv(affine), centres) - first + MARGIN + 0.5).T

@@ -33,6 +33,7 @@ class HeldOut:
 
     outcomes : by run name, also of runs that are held out only to compare the `scored` ones with
     splits : those that a control is cross-validated on
+    units : by run name, what the folds keep together
     read : a run's samples at a lag
     """
 
@@ -48,7 +49,7 @@ class HeldOut:
 
     @property
     def has_fixed_predictions(self) -> bool:
-        """Whether no scored run trained the model of another. Only then need a test not train again."""
+        """Whether no scored run trained the model of another. Only then can a permutation test skip retraining."""
         return self.is_applied and not any(outcome.fold for outcome in self.scored)
 
 

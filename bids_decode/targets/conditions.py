@@ -74,7 +74,7 @@ class Conditions(Trials):
         return draw_labels(runs, n_permutations, seed)[0]
 
     def centre(self, run: TrialRun, estimates: np.ndarray) -> np.ndarray:
-        """The mean of the run goes. In cross-decoding, each side has a mean of its own."""
+        """The mean of the run is removed. In cross-decoding, each side has a mean of its own."""
         return replace(run, labels=run.labels.clip(max=0)).centre(estimates)
 
     def measure_pattern(self, X: np.ndarray, runs: Sequence[TrialRun]) -> np.ndarray:

@@ -25,7 +25,7 @@ from bids_decode.targets.trait import FEWEST_IN_GROUP, Groups, Measure, Trait
 
 NAMES_OF_CONTROLS = re.compile(r"control|ctrl|healthy|^(ctl|hc|td|no|none|false|placebo|sham)$", re.IGNORECASE)
 FEW_TRIALS = 10
-UNEQUAL = 3  # times as many trials in the commonest condition as in the rarest
+UNEQUAL_RATIO = 3  # times as many trials in the commonest condition as in the rarest
 
 
 def plan_targets(study: Study, settings: Settings, applied: StoredModel | None) -> list[Target]:
@@ -79,7 +79,7 @@ def _plan_trait(
 ) -> Trait:
     decoding, datasets, notes = settings.decoding, study.index.datasets, _compare_runs(runs)
     column, people = str(decoding.target), sorted({run.participant for run in runs})
-    if applied:  # it can do without the truth
+    if applied:  # a stored model also predicts people whose trait is unknown
         known = read_column(datasets, column, ()) if has_column(datasets, column) else {}
         groups = applied.options.get("groups")
         spellings = {fold_text(name): name for name in groups or ()}
@@ -107,7 +107,7 @@ def _plan_trait(
         design = pd.get_dummies(table[list(decoding.covariates)].infer_objects(), drop_first=True).to_numpy(float)
         design = np.column_stack([np.ones(len(table)), design])
         fields["covariates"] = dict(zip(table.index, design, strict=True))
-    # With two groups the second is the positive one, so that those whom others are compared with come first.
+    # Controls come first, as the second of two groups is the positive one.
     groups = sorted(set(table[column]), key=lambda name: (not NAMES_OF_CONTROLS.search(name), name)) if is_text else []
     return Groups(**fields, groups=groups) if is_text else Measure(**fields)
 
@@ -135,9 +135,9 @@ def _plan_states(
         runs = [run if run.labels & (set(known) - {REST}) else replace(run, events=None) for run in runs]
     chooses_lag = settings.labelling.lag == "auto"
     # Whatever is chosen or learned beforehand on the whole run would have seen each stretch of it.
-    is_prepared = known or chooses_lag or settings.decoding.fine_tune or settings.sequence.search
+    rules_out_stretches = known or chooses_lag or settings.decoding.fine_tune or settings.sequence.search
     fields = _describe(study, settings, task, runs)
-    fields["splits_in_time"] = len(runs) == 1 and not is_prepared
+    fields["splits_in_time"] = len(runs) == 1 and not rules_out_stretches
     return States(**fields, chooses_lag=chooses_lag, notes=notes, states=states)
 
 
@@ -155,7 +155,7 @@ def _plan_conditions(
         notes.append(f"{cause} {abridge(others)}, so those trials are modelled but not scored.")
     if rare := [state for state in states if 0 < counts[state] < FEW_TRIALS < max(counts.values())]:
         notes.append(f"There are fewer than {FEW_TRIALS} trials of {abridge(rare)}, so their recall is rough.")
-    if (sizes := [counts[state] for state in states if counts[state]]) and max(sizes) >= UNEQUAL * min(sizes):
+    if (sizes := [counts[state] for state in states if counts[state]]) and max(sizes) >= UNEQUAL_RATIO * min(sizes):
         notes.append(f"The conditions have {min(sizes)} to {max(sizes)} trials. The trial decoder weighs them alike.")
     is_clean = not (settings.decoding.causal or settings.choose_features(study.format) == "clips")
     fields |= {"notes": notes, "splits_in_time": len(runs) == 1 and not known}
@@ -189,7 +189,7 @@ def _qualify(run: CheckedRun, apart: Collection[str]) -> CheckedRun:
 
 
 def _keep_apart(study: Study, runs: list[CheckedRun], notes: list[str]) -> set[str]:
-    """A label that several tasks share is a state of each, unless the label map says that it is one."""
+    """`task:label` for each label that several tasks share. They are separate states, unless the map merges them."""
     trained = [run for run in runs if run.name not in (study.chosen.tested or ())]
     pairs = {(run.run.task, label) for run in trained for label in run.labels - {REST} - set(study.label_map.values())}
     shared = sorted(label for label, count in Counter(label for _, label in pairs).items() if count > 1)

@@ -52,12 +52,12 @@ class States(Target):
         return fingerprint([label for label, _ in groupby(labels)])
 
     @cached_property
-    def _taught(self) -> dict[str, set[str]]:
+    def _training_states(self) -> dict[str, set[str]]:
         """The states that each run has a usable training frame of."""
         return {run.name: set(run.for_training.count_frames(self.lag)) for run in self.runs}
 
     def _find_states(self, names: Iterable[str]) -> set[str]:
-        return {state for name in names for state in self._taught[name]}
+        return {state for name in names for state in self._training_states[name]}
 
     def check_trainable(self) -> None:
         super().check_trainable()

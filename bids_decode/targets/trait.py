@@ -17,9 +17,11 @@ from bids_decode.inputs.inspection import CheckedRun
 from bids_decode.samples import UNSCORED, Frames, Samples
 from bids_decode.targets.base import HeldOut, Target, UntrainableError
 
-FEWEST_WITH_TRAIT = 5
+FEWEST_WITH_TRAIT = 5  # people, without covariates
+PEOPLE_PER_COVARIATE = 2
 FEWEST_IN_GROUP = 3
-FEWEST_TESTED = 3
+FEWEST_TESTED = 3  # people in a permutation test
+# These two bound the cost of the connectivity that the permutation test reads.
 MOST_TESTED_FEATURES = 1000
 MOST_WHITENING_RUNS = 100
 NUISANCES = {"motion": ("mean_fd",), "amount": ("usable_frames", "usable_share")}
@@ -27,8 +29,11 @@ NUISANCES = {"motion": ("mean_fd",), "amount": ("usable_frames", "usable_share")
 
 @dataclass(frozen=True, kw_only=True)
 class Trait(Target):
-    """observed, covariates : by participant, the trait, and a row of numbers that starts with 1
-    taught : what a model learns in place of the trait, once a split's training people have set it
+    """One value for each participant, from a `column` of participants.tsv.
+
+    observed : by participant, the trait
+    covariates : by participant, a row of the design matrix, which starts with the constant 1
+    taught : by participant, what a model learns: the trait as `for_split` has adjusted it on the training people
     """
 
     column: str
@@ -79,7 +84,8 @@ class Trait(Target):
 
     def check_trainable(self) -> None:
         n_people, n_values = len(self.observed), len(set(self.observed.values()))
-        n_needed = FEWEST_WITH_TRAIT + 2 * (self._design(list(self.observed)[:1]).size - 1 if n_people else 0)
+        n_covariates = self._design(list(self.observed)[:1]).size - 1 if n_people else 0
+        n_needed = FEWEST_WITH_TRAIT + PEOPLE_PER_COVARIATE * n_covariates
         if n_people < n_needed or n_values < 2:
             raise UntrainableError(
                 f"--target {self.column} has {n_values} different value(s) among {n_people} participant(s) in "
@@ -130,7 +136,7 @@ class Trait(Target):
         can_train = not retrains or len(set(units)) > 1
         if held_out.n_permutations and n_values > 1 and len(people) >= FEWEST_TESTED and can_train:
             find_p = traits.find_trait_p if retrains else traits.find_fixed_p
-            X = self._describe_people(people, held_out) if retrains else predicted
+            X = self._measure_connectivity(people, held_out) if retrains else predicted
             Y, C = self.encode(people), self._design(people)
             p = find_p(X, Y, C, units, n_permutations=held_out.n_permutations, seed=held_out.seed)
         name = traits.STATISTIC if retrains else traits.FIXED_STATISTIC
@@ -139,7 +145,7 @@ class Trait(Target):
             "permutation": {"n_permutations": held_out.n_permutations, "retrained": retrains, "name": name},
         }
 
-    def _describe_people(self, people: list[str], held_out: HeldOut) -> np.ndarray:
+    def _measure_connectivity(self, people: list[str], held_out: HeldOut) -> np.ndarray:
         """(n_people, n_predictors) connectivity in the tested runs. One run is in memory at a time."""
         from bids_decode.decoders.sequence.connectivity import describe_run
         from bids_decode.decoders.sequence.whitening import fit_components

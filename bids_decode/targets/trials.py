@@ -30,7 +30,9 @@ FEWEST_IN_ONE_RUN = 4  # trials
 
 @dataclass(frozen=True, kw_only=True)
 class Trials(Target):
-    """conditions : those whose trials are scored
+    """A target with one prediction for each trial.
+
+    conditions : those whose trials are scored
     is_clean : False for signals that were prepared for a frame decoder in another way
     """
 
@@ -41,7 +43,7 @@ class Trials(Target):
 
     @abstractmethod
     def permute(self, runs: Sequence[TrialRun], n_permutations: int, seed: int) -> np.ndarray:
-        """(1 + n_permutations, n_scored_trials) what is told of the trials, the truth first."""
+        """(1 + n_permutations, n_scored_trials) the trials' labels or numbers, the true ones first."""
 
     @abstractmethod
     def centre(self, run: TrialRun, estimates: np.ndarray) -> np.ndarray:
@@ -103,7 +105,8 @@ class Trials(Target):
             views: tuple[Any, Any] = folds.split(whole, stretches == fold, canonical_response())
             training, test = views
             model = type(fit.model).fit([training], plan)
-            if "level" in model.config:  # of numbers: one for all, as its own is low just when the stretch's is high
+            # Predicted numbers share one level, as the training mean is low just when the held-out mean is high.
+            if "level" in model.config:
                 model.config["level"] = fit.model.config["level"]
             outputs[stretches == fold] = model.predict([test])[0][stretches == fold]
         return {"outputs": outputs[rows].astype(np.float32), "labels": samples.labels, "stretches": stretches[rows]}

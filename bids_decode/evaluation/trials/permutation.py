@@ -18,7 +18,7 @@ from bids_decode.decoders.trials.screening import MAX_ELEMENTS, MAX_FEATURES, ra
 from bids_decode.evaluation.trials.orders import count_permutations, draw_labels
 
 STATISTIC = "the held-out score of the true condition from a linear decoder, in SDs of its null, at the best delay"
-MAX_COUNTED = 10**12
+MAX_COUNTED = 10**12  # distinct permutations; counting stops here
 PRIOR_TRIALS = 3  # for each component: how many trials weigh as much in their covariance as the identity does
 SUMS_AT_ONCE = 50_000  # numbers, which stay in a CPU's cache; small studies score many permutations in one product
 TIE = 1e-4  # of the largest score; smaller differences are float32's rounding
@@ -124,13 +124,13 @@ def list_estimates(runs: Sequence[TrialRun], response: Response, lag: float) -> 
         X = np.vstack([estimate_evenly(*separate(own, response, common, delay))[own.run.scored] for own in whitened])
         variances, vectors = np.linalg.eigh(X.T @ X)
         variances = variances.clip(0) + PRIOR_TRIALS * variances.sum() / len(X) + 1e-12
-        yield _narrow(X @ (vectors / np.sqrt(variances)))
+        yield _compress_columns(X @ (vectors / np.sqrt(variances)))
         if len(many) > 2 * MAX_FEATURES:
             rows = (estimate_evenly(*separate(read_many(run), response, common, delay))[run.scored] for run in runs)
-            yield _narrow(np.vstack(list(rows)))
+            yield _compress_columns(np.vstack(list(rows)))
 
 
-def _narrow(X: np.ndarray) -> np.ndarray:
+def _compress_columns(X: np.ndarray) -> np.ndarray:
     """Rows with the same products with each other, in no more columns than there are rows."""
     if X.shape[1] <= len(X):
         return X

@@ -16,9 +16,10 @@ from bids_decode.evaluation.trials.permutation import MAX_COUNTED, PermutationTe
 
 STATISTIC = "the covariance of the numbers with held-out linear predictions, in SDs of its null, at the best delay"
 FIXED_STATISTIC = "the covariance of the numbers with the predictions"
-FEWEST_TRIALS = 3
+FEWEST_TRIALS = 3  # for a person to have an r
+FEWEST_PEOPLE = 4  # for an interval over people
 SAME_ORDER = 0.8  # runs whose numbers correlate this well, trial by trial, share one order
-SMOOTH = 2.0  # standard errors of the correlation between neighbouring trials, beyond which numbers drift
+DRIFT_THRESHOLD = 2.0  # standard errors of the correlation between neighbouring trials, beyond which numbers drift
 MOST_PLACES = 100  # in a run, that the position control tells apart
 CONTROL_RIDGE = 0.1  # of the mean diagonal
 
@@ -44,7 +45,7 @@ def find_interval(r: pd.Series, n_trials: int) -> tuple[float, float]:
 
     Folds train one another's models, which doubles the variance of Fisher's z.
     """
-    if len(r) >= 4:
+    if len(r) >= FEWEST_PEOPLE:
         margin = scipy.stats.t.ppf(0.975, len(r) - 1) * r.sem()
         return max(r.mean() - margin, -1), min(r.mean() + margin, 1)
     margin = scipy.stats.norm.ppf(0.975) * np.sqrt(2 / max(n_trials - 3, 1))
@@ -76,7 +77,7 @@ class _Order:
 
 
 def draw_amounts(runs: Sequence[TrialRun], n_permutations: int, seed: int) -> tuple[np.ndarray, int, int]:
-    """(1 + n_permutations, n_scored_trials) centred numbers, the true ones first; and how many ways and orders.
+    """(1 + n_permutations, n_scored_trials) centred numbers, the true ones first, then `n_distinct` and `n_orders`.
 
     1. A parabola in time, fitted to all runs, stays in place: the signals may well habituate as the numbers do.
     2. What it leaves is shuffled within each run and condition. If it drifts from trial to trial, it is rotated and
@@ -101,7 +102,7 @@ def _permute_runs(
     runs: Sequence[TrialRun], series: Sequence[np.ndarray], n_permutations: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, int, int]:
     rows, orders, log_distinct = [np.zeros((n_permutations, len(own))) for own in series], list[_Order](), 0.0
-    drifts = _measure_drift(series) > SMOOTH
+    drifts = _measure_drift(series) > DRIFT_THRESHOLD
     for index in sorted((i for i, own in enumerate(series) if own.any()), key=lambda i: -len(series[i])):
         run, numbers = runs[index], series[index]
         onsets = run.onsets[run.scored]
