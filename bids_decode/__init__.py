@@ -27,7 +27,7 @@ __all__ = [
     "read_states",
     "run",
 ]
-_HOMES = {
+_API_MODULES = {
     "AttentionDecoder": "decoders",
     "SequenceDecoder": "decoders",
     "Scan": "frames",
@@ -43,6 +43,6 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the command line starts at once.
-    if name not in _HOMES:
+    if name not in _API_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.api.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.api.{_API_MODULES[name]}"), name)

@@ -47,7 +47,7 @@ def build_parser() -> Parser:
     groups = {name: parser.add_argument_group(section.__doc__) for name, section in list_sections().items()}
     for option in list_options():
         names = map(spell, [option.name, *option.declaration.aliases])
-        groups[option.section].add_argument(*names, help=describe(option), **_shape(option))
+        groups[option.section].add_argument(*names, help=describe(option), **_argparse_keywords(option))
     return parser
 
 
@@ -56,13 +56,13 @@ def describe(option: Option) -> str:
     return option.declaration.help + (f" (default: {option.default})" if has_default else "")
 
 
-def _shape(option: Option) -> dict[str, Any]:
+def _argparse_keywords(option: Option) -> dict[str, Any]:
     declared = option.declaration
     if declared.kind is bool:
         return {"action": "store_true"}
     metavar = declared.metavar or {int: "N", float: "X", Path: "PATH"}.get(declared.kind, "NAME")
-    shape = {"metavar": "{" + ",".join(declared.choices) + "}" if declared.choices else metavar}
-    return shape | ({"nargs": "+", "action": "extend"} if declared.many else {})
+    keywords = {"metavar": "{" + ",".join(declared.choices) + "}" if declared.choices else metavar}
+    return keywords | ({"nargs": "+", "action": "extend"} if declared.many else {})
 
 
 def _hyphenate(argument: str) -> str:

@@ -16,7 +16,7 @@ from bids_decode.samples import UNSCORED
 REST = "rest"
 NO_EVENT = -1
 FEWEST_IN_BLOCK = 3  # rows
-BLOCK_VARIATION = 0.5  # SD over mean; the lengths of chance repeats have 0.7 or more
+BLOCK_VARIATION = 0.5  # largest SD over mean of the lengths of blocks; chance repeats of a label have 0.7 or more
 TOLERANCE = 1e-4  # seconds; above the error of onsets that passed through float32
 
 
@@ -24,8 +24,8 @@ TOLERANCE = 1e-4  # seconds; above the error of onsets that passed through float
 class Event:
     """Seconds from the start of the scan. A label of None marks time whose state is unknown.
 
-    trains, tests : whether it is selected to train a decoder, and to score one
-    value : the number that --target names, if it names one of the events
+    trains, tests : whether it is selected for training a decoder, and for scoring one
+    value : its number in the --target column, if that is a column of the events
     """
 
     onset: float

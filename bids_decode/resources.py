@@ -54,7 +54,7 @@ def count_workers(options: Execution, n_jobs: int, n_bytes: float) -> int:
 
 
 def count_network_bytes(n_locations: int, n_frames: int, n_networks: int) -> float:
-    """Roughly the memory of fitting one person: a run, and the solver's copies of the maps."""
+    """Roughly the memory of fitting one person: 1.5 copies of a run and 15 of the maps, in float32."""
     return 4.0 * n_locations * (1.5 * n_frames + 15 * n_networks)
 
 

@@ -61,7 +61,9 @@ class Pipeline:
     denoised : a pattern in the names of images that need no more denoising
     space, session : what its names leave out, and the session that it makes up for a study without any
     follows_fmriprep : its input may be fMRIPrep's output, whose slice timing correction it inherits
-    cut_key : where a sidecar gives the number of first frames cut out. The default can mean nothing else
+    has_true_header : the TR in its image headers can be trusted
+    keeps_every_frame : it cuts no frames, even from denoised images
+    cut_key : where a sidecar gives the number of first frames cut out
     cuts_only_first : whichever frames it drops without listing them are the first
     has_bare_tables : its parcel tables have no header
     own_atlases : a glob, below the dataset, of each person's copy of an atlas, whose labels are the table's columns

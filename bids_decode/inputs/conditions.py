@@ -21,7 +21,7 @@ LONGEST_MARKER = 1.0
 LATEST_RESPONSE = 2.0  # after the end of its trial
 SHORTEST_BLOCK = 10.0  # brief events within a longer row are its trials
 LONGER_THAN_ANY_RUN = 1e9
-# Before all other events, it leaves unscored whatever they do not cover.
+# Put before all other events, it makes the time that they do not cover unscored instead of rest.
 UNKNOWN_BACKGROUND = Event(-LONGER_THAN_ANY_RUN, 2 * LONGER_THAN_ANY_RUN, None)
 
 
@@ -32,7 +32,7 @@ class Timeline:
     events : in order, mapped and joined, as they label frames
     trials : the selected rows of conditions, at their exact times
     nuisance : the other rows but rest, as written. They evoke responses too
-    notes : on each thing that was done to the rows
+    notes : what was done to the rows, for the user
     """
 
     events: list[Event]

@@ -20,8 +20,8 @@ from bids_decode.tables import MISSING, NUMBER, Table, read_table, simplify, tid
 
 # A label, or "task:label" for one task alone, to its state; None drops it.
 LabelMap = dict[str, str | None]
-SHORTEST_IN_MILLISECONDS = 16  # one refresh of a screen
-MOST_COVERED = 3  # later onsets; most events of a real design cover fewer
+SHORTEST_IN_MILLISECONDS = 16  # one refresh of a screen, so a smaller duration must be in seconds
+MANY_COVERED = 3  # later onsets within one event; most events of a real design cover fewer
 
 
 def read_label_map(path: Path | None) -> LabelMap:
@@ -111,7 +111,7 @@ def check_timing(rows: Sequence[Event], path: Path, *, seconds: float) -> None:
 
     def is_too_long(row: Event) -> bool:
         n_covered = np.searchsorted(onsets, row.end - TOLERANCE) - np.searchsorted(onsets, row.onset, "right")
-        overruns = n_covered >= MOST_COVERED or (n_covered and row.end > seconds)
+        overruns = n_covered >= MANY_COVERED or (n_covered and row.end > seconds)
         return row.duration > 2 * seconds or bool(row.duration >= SHORTEST_IN_MILLISECONDS and overruns)
 
     if (n_too_long := sum(map(is_too_long, lasting))) > len(lasting) / 2:

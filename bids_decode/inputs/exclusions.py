@@ -28,8 +28,8 @@ def find_excluded(
 ) -> list[str]:
     """The names of the excluded `runs`, which are those of the `listed` participants.
 
-    A name that matches nothing is refused, as a slip of the pen would keep a bad run in. A job that sees only some
-    people cannot know that of the others.
+    A name that matches nothing is refused, as a typing error would keep a bad run in. A job that lists only some
+    people lets a name pass if it may belong to the others.
     """
     excluded = []
     for wanted in (entities for value in given for entities in _read_names(value, everyone)):

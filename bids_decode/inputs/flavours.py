@@ -63,7 +63,7 @@ def choose_flavour(runs: list[Run], space: str | None, preference: Preference) -
 
 
 def _list_drawbacks(run: Run, preference: Preference, n_runs: int) -> dict[str, Any]:
-    """The weightiest first."""
+    """What counts against a copy of a run, the weightiest first. Copies are compared by these values in order."""
     name, kind, resolution = space_name(run.space), format_of(run.bold[0]), comparable("res", run.space.get("res"))
     return {
         "not the atlas asked for": preference.atlas is not None and atlas_name(run.space) != preference.atlas,

@@ -44,7 +44,7 @@ Timed = TypeVar("Timed", bound=TimedRun)
 
 
 def name_kind(runs: Sequence["CheckedRun"]) -> str:
-    """What to call these runs."""
+    """The word for these runs in messages: task or rest."""
     return "task" if any(run.holds_task for run in runs) else "rest"
 
 
@@ -113,9 +113,9 @@ class CheckedRun(TimedRun):
         return self._select(lambda event: event.tests)
 
     def _select(self, is_selected: Callable[[Event], bool]) -> Self:
-        """In cross-decoding, the other side's trials are nuisance. What sets the sides apart then drops out.
+        """The run with only the trials for training, or only those for testing. The others become nuisance events.
 
-        Each tested trial is a kind of its own, so that their labels shape no model.
+        A tested trial among those gets a label of its own, so that its true label shapes no model.
         """
         kept = [trial for trial in self.trials if is_selected(trial)]
         others = [trial for trial in self.trials if not is_selected(trial)]
@@ -141,7 +141,7 @@ class CheckedRun(TimedRun):
         return assign_frames(self.events or (), n_frames=len(self.usable), tr=tr, start=start, lag=lag)
 
     def list_notes(self, lag: float) -> list[str]:
-        """With the events that lie outside the run, or whose frames others hold."""
+        """The run's notes, with counts of its masked frames and of the events that hold no frame."""
         holders = set(self.assign_frames(lag).tolist())
         n_unseen = sum(event.is_condition and index not in holders for index, event in enumerate(self.events or ()))
         counts = {f"of {len(self.usable)} frames are masked": (~self.usable).sum(), "event(s) hold no frame": n_unseen}

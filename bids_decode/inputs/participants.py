@@ -37,7 +37,7 @@ def _read(datasets: Datasets, people: Sequence[str] = ()) -> tuple[Table, list[s
 
 
 def read_groups(datasets: Datasets, column: str, people: Sequence[str]) -> dict[str, str | None]:
-    """Each person's group. Spellings that may mean the same are one group, which can never leak."""
+    """Each person's group. Spellings that may mean the same are merged, since splitting a group could leak."""
     table, labels = _read(datasets, people)
     spellings = [cell and fold_text(cell) for cell in table.text(column)]
     names = {_normalise(spelling): spelling for spelling in sorted(filter(None, spellings), reverse=True)}

@@ -30,7 +30,9 @@ AFFINE_TOLERANCE = 0.01  # mm
 
 @dataclass(frozen=True)
 class Study:
-    """tasks : the runs to decode, by participant; in a study of rest alone, its rest runs
+    """The runs that passed the checks.
+
+    tasks : the runs to decode, by participant; in a study of rest alone, its rest runs
     network_runs : the runs that each participant's networks come from
     left_out : the reason for each run or participant that is not used
     """
@@ -177,7 +179,7 @@ def _same_grid(first: Header, second: Header) -> bool:
 
 
 def _compare_grids(runs: list[CheckedRun]) -> Iterator[DataError]:
-    """Of one person's runs."""
+    """An error for each of one person's runs that is in native space and on another grid than the first."""
     for run in runs:
         if "space" not in run.run.space and not _same_grid(run.header, runs[0].header):
             yield DataError(

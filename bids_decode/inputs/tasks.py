@@ -32,7 +32,8 @@ def check_tasks(
 ) -> tuple[dict[str, CheckedRun], dict[str, str]]:
     """The usable runs by name, and why each other task is left out.
 
-    A fault in a few of a task's files is the user's to mend. So is any, if the task was asked for or is the last.
+    A fault in only some of a task's files is an error. A fault of the whole task leaves it out, unless tasks were
+    named with --task or no other is usable: then that is an error too.
     """
     faults = {name: fault for name, task in tasks.items() if (fault := _find_fault(name, task, settings, label_map))}
     usable = [task for name, task in tasks.items() if name not in faults]

@@ -18,7 +18,7 @@ from bids_decode.spaces.header import Header
 from bids_decode.tables import read_table
 from bids_decode.upstream import GENERIC, Metadata, find_home, look_up
 
-MIN_TR = 0.05
+MIN_TR = 0.05  # seconds
 MOST_JITTER = 0.05  # of the TR: far less than the differences between one volume's slices
 # The signal is steady within seconds. A longer gap that nothing records is censoring, or a file cut short.
 MOST_DUMMY_SECONDS = 30

@@ -16,7 +16,7 @@ class DecoderSpec:
     title : its name in reports, unless `fitted_title` gives another for a fitted model's config
     model : where its `Model` is, as "module:Class"
     options : those of the decoders' options that it reads; the others are refused
-    reads_volumes : it reads whole images, on the GPU or on all CPUs, and not signals
+    reads_volumes : it reads whole images instead of signals, and takes the GPU or all CPUs
     conflicts : a message for each combination of options that it cannot honour
     """
 

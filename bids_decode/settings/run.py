@@ -68,7 +68,7 @@ class Decoding:
     permutations: int = option(1000, int, "permutations in each test; 0 skips the tests", minimum=0, maximum=100_000)
     no_explanation: bool = option(False, bool, "skip the brain maps of patterns, importance and attention")
     random_seed: int = option(0, int, "seed of every random choice", minimum=0, maximum=2**31 - 1)
-    # No option: it is found out which table has the `target`. A model brings its own.
+    # Not an option: whether `target` is a column of the events. The study's tables decide, or else the model.
     target_is_of_events: bool = False
 
     @property

@@ -93,7 +93,7 @@ class Cleaning:
     max_mean_fd: float | None = option(
         None, float, "leave out runs whose mean framewise displacement exceeds this, in mm", minimum=0
     )
-    # No option: what stands in for `denoise` where a run has confounds. A model brings its own.
+    # Not an option: what stands in for `denoise` where a run has confounds. A model brings its own.
     default_denoise: str = "motion15"
 
 
@@ -140,7 +140,7 @@ class Labelling:
         minimum=0,
         metavar="SECONDS",
     )
-    # No option: the column of the events whose numbers are the --target.
+    # Not an option: the column of the events whose numbers are the --target.
     rated: str | None = None
 
     @property

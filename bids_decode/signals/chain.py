@@ -13,7 +13,7 @@ from bids_decode.signals.weighting import Weights
 from bids_decode.spaces.base import Space
 from bids_decode.spaces.volume import VolumeSpace
 
-LEAST_BASELINE = 3  # SDs over time: intensities lie dozens above zero, and denoised signals none
+LEAST_BASELINE = 3  # mean over SD in time: dozens for intensities, and near zero for denoised signals
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """The locations that several runs all cover.
 
-Where the answer differs between runs, a location that only some of them cover gives it away without any brain signal.
+Where runs differ in their states or targets, a location that only some of them cover would tell a decoder the answer
+without any brain signal.
 """
 
 from collections import Counter
@@ -15,7 +16,7 @@ from bids_decode.signals.extraction import Source
 from bids_decode.spaces.masks import find_bright
 
 N_FRAMES = 8  # enough for a location with data to change
-LARGE_LOSS = 0.1
+LARGE_LOSS = 0.1  # share of the locations whose loss is worth a warning
 MOST_ABSENT = 0.05  # so that a rare label, such as a missed response, need not be in every run
 
 

@@ -35,7 +35,9 @@ class Source:
 
 @dataclass(frozen=True)
 class Extraction:
-    """signals : (n_frames, n_features), with zeros in unusable frames
+    """What one pass over a run gives.
+
+    signals : (n_frames, n_features), with zeros in unusable frames
     activation : (n_contrasts, n_locations) in SDs of each location's signal
     n_dead : locations that were left out because some usable frame has no number there
     """

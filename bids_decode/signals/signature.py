@@ -22,9 +22,9 @@ BLOCK_FRAMES, BLOCK_RUNS = 64, 1000  # read, and compared, at a time
 # For each view: the most steps that may be cut from the start, and the agreement of signs that makes a match.
 # Different real scans with one schedule reach 0.21 and 0.27; docs/usage.md has the figures.
 MOST_CUT, LEAST_AGREEMENT = (20, 4), (0.35, 0.5)
-# Few or smooth signals agree by chance. This many SDs do not occur among the pairs of thousands of runs.
+# Few or smooth signals agree by chance, but not by CHANCE_SDS, even among the pairs of thousands of runs.
 CHANCE_SDS, ALWAYS_ENOUGH, FEWEST_SIGNS = 6.5, 0.9, 40
-# What a run shares with this many is the task's doing, as no scan has so many versions. A match must stand out from it.
+# No scan has CROWD versions, so agreement with that many runs comes from the task. A match must exceed it by the lead.
 CROWD, LEAD_OVER_CROWD = 5, 0.25
 
 

@@ -7,6 +7,9 @@ from scipy.spatial import KDTree, distance
 
 from bids_decode.signals.activation import OVERSAMPLING, SUBSTEPS, convolve_haemodynamics, sample_response
 
+RESPONSE_SECONDS = 32  # the length of the haemodynamic response
+PEAK_SECONDS = 6  # left after the last block, for its response to show
+
 
 def make_mask(shape: Sequence[int]) -> np.ndarray:
     """An ellipsoid that nearly fills the grid."""
@@ -51,10 +54,9 @@ def _spread_out(coordinates: np.ndarray, n_points: int, rng: np.random.Generator
 
 def draw_spontaneous(n_frames: int, n_networks: int, tr: float, rng: np.random.Generator) -> np.ndarray:
     """(n_frames, n_networks) resting fluctuations of unit variance."""
-    n_settling = round(32 / tr)
-    bold = convolve_haemodynamics(rng.normal(size=(n_settling + n_frames, n_networks)), sample_response(tr))[
-        n_settling:
-    ]
+    n_settling = round(RESPONSE_SECONDS / tr)
+    neural = rng.normal(size=(n_settling + n_frames, n_networks))
+    bold = convolve_haemodynamics(neural, sample_response(tr))[n_settling:]
     return (bold / bold.std(axis=0)).astype(np.float32)
 
 
@@ -65,7 +67,7 @@ def draw_blocks(
     events: list[tuple[float, float, int]] = []
     waiting: list[int] = []
     onset = gap
-    while onset + block + 6 <= seconds:
+    while onset + block + PEAK_SECONDS <= seconds:
         waiting = waiting or rng.permutation(n_states).tolist()
         events.append((round(onset, 2), block, waiting.pop()))
         onset += block + gap * rng.uniform(0.5, 1.5)

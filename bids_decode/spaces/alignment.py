@@ -23,11 +23,11 @@ from bids_decode.spaces.volume import LEAST_COVERED, VolumeSpace
 TOLERANCE = 1.5  # voxels: heads move, and distortion follows the phase encoding, by less
 LEAST_TOLERANCE = 3.0  # mm
 MOST_EMPTY = 0.1  # share of a mask that may lie outside the brain unquestioned
-MOST_LEFT = 0.45  # share of that which a shift may leave empty
-SMALL_REGION = 0.3  # of the brain; grey matter is more
-LEAST_UNCUT = 0.05  # share of a mask whose being empty or filled no plane explains
+MOST_LEFT = 0.45  # a shift fits better if it leaves less than this share of the mask's empty part empty
+SMALL_REGION = 0.3  # a mask below this share of the brain is a region; grey matter is larger
+LEAST_UNCUT = 0.05  # a plane that parts filled from empty voxels with fewer errors is a field of view's edge
 SCALP = 10.0  # mm
-BOX = 0.9  # what fills more of its bounding box has the outline of a field of view, not of a head
+BOX = 0.9  # a shape that fills more of its bounding box is the outline of a field of view, not of a head
 SCALES = (1, 4)  # voxels: finer detail is noise, and coarser detail is the coil's
 LEAST_CONTRAST = 0.03  # of the mean intensity: BOLD changes and smoothed noise have less, and anatomy more
 ALIGNED, ALIKE = 0.9, 0.7  # correlations of detail: beyond doubt, and enough to trust a fit
@@ -192,7 +192,7 @@ class _Registration:
         return affines.from_matvec(np.eye(3), self.grid.affine[:3, :3] @ shift)
 
     def list_turns(self) -> list[np.ndarray]:
-        """Mirrorings, and rotations too large to be found from rest, that put one head's centre on the other's."""
+        """Mirrorings, and rotations too large for `refine` to find, that put one head's centre on the other's."""
         axes = self.grid.affine[:3, :3].T / self.grid.voxel_sizes[:, None]
         turns = [np.eye(3) - 2 * np.outer(axis, axis) for axis in axes]
         turns += [Rotation.from_rotvec(axis * n * np.pi / 4).as_matrix() for axis in axes for n in range(1, 8)]

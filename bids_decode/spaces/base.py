@@ -10,7 +10,7 @@ from typing import IO, Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-CHUNK_VALUES = 8_000_000
+CHUNK_VALUES = 8_000_000  # frames times locations that are read at a time
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Space(ABC):
 
     @property
     def chunk_frames(self) -> int:
-        """A power of two, which fills a CPU's vectors."""
+        """The frames in a chunk: a power of two, which fills a CPU's vectors."""
         return min(256, 2 ** max(0, (CHUNK_VALUES // self.n_locations).bit_length() - 1))
 
     def read(self, paths: Sequence[Path], *, nearest: bool = False) -> np.ndarray:

@@ -15,8 +15,8 @@ from bids_decode.spaces.surface import SurfaceSpace
 from bids_decode.spaces.volume import VolumeSpace
 
 GREY_MATTER_PROBABILITY = 0.3
-DIM = 0.2
-POSITIVE = 0.95  # mean over mean magnitude: resampling leaves a few intensities below zero
+BACKGROUND_SHARE = 0.2  # of the 95th percentile of intensity; anything dimmer is background
+LEAST_POSITIVE = 0.95  # mean over mean magnitude; below 1, as resampling leaves a few intensities below zero
 
 
 class Source(NamedTuple):
@@ -68,12 +68,14 @@ def _read_brain(grid: VolumeSpace, source: Source) -> np.ndarray:
 
 def has_intensities(values: np.ndarray) -> bool:
     """Whether finite values are a scanner's intensities, and not changes around a mean that has been removed."""
-    return bool(values.mean() > POSITIVE * np.abs(values).mean())
+    return bool(values.mean() > LEAST_POSITIVE * np.abs(values).mean())
 
 
 def find_bright(values: np.ndarray) -> np.ndarray:
     """Where a finite frame shows more than background."""
-    return values > DIM * np.percentile(values[values > 0], 95) if has_intensities(values) else values != 0
+    if not has_intensities(values):
+        return values != 0
+    return values > BACKGROUND_SHARE * np.percentile(values[values > 0], 95)
 
 
 def find_brain(grid: VolumeSpace, frames: np.ndarray) -> np.ndarray:
@@ -83,7 +85,7 @@ def find_brain(grid: VolumeSpace, frames: np.ndarray) -> np.ndarray:
     mean = frames.mean(axis=0)
     # An image that is not skull-stripped has a dim background, unless its mean was removed or it is all brain.
     low, high = np.percentile(mean[alive], [25, 95]) if alive.any() else (0, 0)
-    if not 0 <= low < DIM * high:
+    if not 0 <= low < BACKGROUND_SHARE * high:
         return alive
     from nilearn.masking import compute_epi_mask
 

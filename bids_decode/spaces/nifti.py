@@ -16,7 +16,8 @@ from bids_decode.errors import DataError
 from bids_decode.files import damaged, reading
 from bids_decode.spaces.header import Header, check_size
 
-BLOCK = 1 << 22
+BLOCK = 1 << 22  # bytes that are read at a time
+DATA_OFFSET = 352  # a NIfTI-1 header, and four zero bytes that say it has no extensions
 SCANNER, ALIGNED, TALAIRACH, MNI, TEMPLATE = range(1, 6)  # the codes of what coordinates refer to
 
 
@@ -105,7 +106,7 @@ def write_volumes(
     """A float32 .nii.gz of `shape`, with no name or time stamp, so that equal data give equal bytes."""
     header = make_header(affine, code)
     header.set_data_shape(shape)
-    header.set_data_offset(352)
+    header.set_data_offset(DATA_OFFSET)
     with igzip.IGzipFile(filename="", mode="wb", fileobj=file, mtime=0) as packed:
         packed.write(header.binaryblock + bytes(4))
         for volume in volumes:

@@ -14,8 +14,8 @@ from bids_decode.spaces.formats import read_header, space_of, with_other_hemisph
 from bids_decode.spaces.masks import check_format, read_maps
 from bids_decode.tables import read_table
 
-Regions = dict[str, np.ndarray]  # the columns of each
-INSIDE = 0.5  # of a probabilistic map's peak
+Regions = dict[str, np.ndarray]  # each region's columns among the locations or features
+INSIDE = 0.5  # share of a probabilistic map's peak from which a location belongs to its region
 NAME_COLUMNS = ("name", "label", "feature", "network")
 SYSTEM_COLUMNS = ("system", "network", "network_label", "network_name", "yeo_networks7")
 SCHAEFER_NAME = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_")

@@ -58,7 +58,7 @@ class SurfaceSpace(Space):
         return type(self)(self.axis[keep])
 
     def on_hemisphere(self, values: np.ndarray, hemi: str, outside: float = 0) -> np.ndarray:
-        """(..., n_locations) values on every vertex of one hemisphere's mesh, or `outside` if it is none."""
+        """(..., n_locations) values on every vertex of one hemisphere's mesh; `outside` where it is no location."""
         own = self.axis.name == CORTICES[hemi]
         spread = np.full((*values.shape[:-1], self.mesh_sizes[hemi]), outside, np.float32)
         spread[..., self.axis.vertex[own]] = values[..., own]

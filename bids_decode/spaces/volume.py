@@ -17,8 +17,8 @@ from bids_decode.spaces import nifti
 from bids_decode.spaces.base import MapFile, Space
 
 GRID_TOLERANCE = 0.01  # voxels
-LEAST_COVERED = 0.5
-LEAST_FILLED = 0.25  # of a field of view that is a slab through the mask
+LEAST_COVERED = 0.5  # share of the mask that an image must cover, unless it is a slab through the mask
+LEAST_FILLED = 0.25  # share of such a slab that the mask must fill
 BRICK = (16, 8, 8)  # voxels
 ALL = slice(None)
 
