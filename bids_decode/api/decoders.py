@@ -15,10 +15,13 @@ from bids_decode.api.frames import (
     as_list,
     as_scan,
     check_aligned,
+    find_columns,
     find_space,
     is_file,
     is_image,
     limit_coverage,
+    name_units,
+    order_columns,
     read_signals,
 )
 from bids_decode.decoders.base import model_class
@@ -55,7 +58,7 @@ class _Decoder(BaseEstimator, ABC):
 
     def _place(self, run: Run) -> Run:
         """The run as the chain can read it."""
-        return run
+        return order_columns(run, self.columns_)
 
     def _read(self, run: Run) -> Samples:
         return read_signals(self._place(run), self.chain_, tr=self.tr, cleaning=self._settings().cleaning)
@@ -71,7 +74,8 @@ class _Decoder(BaseEstimator, ABC):
         `groups` names each run's person, so that validation holds out whole people.
         """
         settings, runs = self._settings(), as_list(X, n_axes=self.n_axes)
-        states = self._list_states(runs, y)
+        states, units = self._list_states(runs, y), name_units(groups, len(runs))
+        self.columns_ = find_columns(runs)
         self.classes_ = np.array(sorted(pd.Series(np.concatenate(states)).dropna().unique().tolist()))
         if len(self.classes_) < 2:
             raise DataError(f"Two states or more are needed, and y has {self.classes_.tolist()}.")
@@ -81,7 +85,7 @@ class _Decoder(BaseEstimator, ABC):
         known = pd.Index(self.classes_.tolist(), dtype=object)
         samples = [
             self._label(self._read(run), known.get_indexer(own), str(unit))
-            for run, own, unit in zip(runs, states, range(len(runs)) if groups is None else groups, strict=True)
+            for run, own, unit in zip(runs, states, units, strict=True)
         ]
         plan = Plan.of(settings, self.classes_.tolist(), device=choose_device(settings.execution))
         self.model_ = model_class(plan.decoder).fit(samples, plan)

@@ -2,12 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from bids_decode.errors import DataError, UsageError
 from bids_decode.inputs.confounds import Confounds, no_confounds, read_confounds
@@ -26,6 +27,7 @@ from bids_decode.spaces.volume import VolumeSpace
 # A file, a 4D NIfTI image, an array with time first, or a Scan of one of those.
 Run: TypeAlias = Any
 MOST_MASK_RUNS = 20  # of the files from which the grid and the mask are chosen
+MOST_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,35 @@ def as_list(runs: Any, *, n_axes: int = 2) -> list[Run]:
     return [runs] if is_one else list(runs)
 
 
+def name_units(groups: Sequence[Any] | None, n_runs: int) -> Sequence[Any]:
+    """Each run's person. Without `groups`, every run is a person of its own."""
+    if groups is not None and len(groups) != n_runs:
+        raise DataError(f"X has {n_runs} run(s), and groups has {len(groups)} names. Give one for each run.")
+    return range(n_runs) if groups is None else groups
+
+
+def find_columns(runs: list[Run]) -> list[str] | None:
+    """The column names of the first run that is a DataFrame. As in scikit-learn, only text counts as a name."""
+    for table in (as_scan(run).data for run in runs):
+        if isinstance(table, pd.DataFrame) and all(isinstance(name, str) for name in table.columns):
+            return list(table.columns)
+    return None
+
+
+def order_columns(run: Run, names: list[str] | None) -> Run:
+    """The run with its named columns in the order of `names`. Other runs are read by position."""
+    found = find_columns([run])
+    if names is None or found is None or found == names:
+        return run
+    if sorted(found) != sorted(names) or len(set(found)) < len(found):
+        odd = ", ".join(sorted(set(found) ^ set(names))[:MOST_NAMES_SHOWN]) or "a name occurs twice"
+        raise DataError(
+            f"A table's columns do not match those of the decoder ({odd}). "
+            "Rename them, or pass table.to_numpy() if they are in the right order."
+        )
+    return replace(as_scan(run), data=as_scan(run).data[names])
+
+
 def find_space(runs: list[Run], mask: Run | None) -> Space | None:
     """The voxels or vertices to read from the runs; None for arrays of signals, which have no locations."""
     runs = [as_scan(run).data for run in runs]
@@ -71,7 +102,7 @@ def find_space(runs: list[Run], mask: Run | None) -> Space | None:
 def _place_mask(runs: list[Run], mask: Run | None) -> Space | None:
     first = runs[0]
     if is_file(first) and (mask is None or is_file(mask)):
-        sources = [masks.Source(with_other_hemisphere(Path(run))) for run in runs[:MOST_MASK_RUNS]]
+        sources = [masks.Source(with_other_hemisphere(Path(run))) for run in runs[:MOST_MASK_RUNS] if is_file(run)]
         return masks.choose_space(sources, mask=mask and str(mask), space_name="")
     if is_file(mask):
         whole = VolumeSpace.of_file([Path(str(mask))])

@@ -10,7 +10,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from bids_decode.api.frames import Run, as_scan, is_file, read_scan
+from bids_decode.api.frames import Run, as_scan, is_file, order_columns, read_scan
 from bids_decode.api.labels import Events, EventsReader, by_onset
 from bids_decode.api.networks import clean_runs
 from bids_decode.api.stream import Stream
@@ -95,8 +95,7 @@ class TrainedModel:
         basis, scan, chain = self._basis, as_scan(run), self._chain(networks)
         if getattr(scan.data, "shape", ())[1:] == (len(basis.names),):  # signals, which need only cleaning
             chain = replace(chain, space=None, weights=None, covered=None if basis.has_maps else chain.covered)
-        if isinstance(scan.data, pd.DataFrame) and set(scan.data.columns) == set(basis.names):
-            scan = replace(scan, data=scan.data[list(basis.names)])
+            scan = order_columns(scan, list(basis.names))
         samples, confounds = read_scan(scan, chain, tr=tr, cleaning=self._settings.cleaning)
         fit = self._fit(self._find_fold(scan.data, samples))
         if events is None:

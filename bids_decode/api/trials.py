@@ -9,7 +9,18 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bids_decode.api.frames import Run, as_list, as_scan, check_aligned, find_space, limit_coverage, read_scan
+from bids_decode.api.frames import (
+    Run,
+    as_list,
+    as_scan,
+    check_aligned,
+    find_columns,
+    find_space,
+    limit_coverage,
+    name_units,
+    order_columns,
+    read_scan,
+)
 from bids_decode.api.labels import Events, EventsReader, by_onset
 from bids_decode.decoders.trials import model
 from bids_decode.decoders.trials.design import TrialRun, expect_delay
@@ -49,8 +60,9 @@ class TrialDecoder(BaseEstimator):
 
     def fit(self, X: Sequence[Run], y: Sequence[Events], groups: Sequence[Any] | None = None) -> Self:
         """`y` has each run's events. `groups` names each run's person, so that validation holds out whole people."""
-        runs = as_list(X)
-        units = [f"{index:06}" for index in range(len(runs))] if groups is None else list(map(str, groups))
+        self.columns_ = find_columns(runs := as_list(X))
+        runs = [order_columns(run, self.columns_) for run in runs]
+        units = [f"{unit:06}" if groups is None else str(unit) for unit in name_units(groups, len(runs))]
         chain, self.reference_ = Chain(space=find_space(runs, self.mask)), check_aligned(runs)
         read = self._read(runs, y, chain, people=units, needs_labels=True)
         conditions = [[str(trial.label) for trial in run.trials if trial.trains] for run, _ in read]
@@ -107,7 +119,8 @@ class TrialDecoder(BaseEstimator):
 
     def _read_new(self, X: Sequence[Run], events: Any, *, needs_labels: bool) -> list[tuple[TimedRun, Frames]]:
         check_is_fitted(self, "model_")
-        check_aligned(runs := as_list(X), self.reference_)
+        runs = [order_columns(run, self.columns_) for run in as_list(X)]
+        check_aligned(runs, self.reference_)
         return self._read(runs, events, self.chain_, needs_labels=needs_labels)
 
     def _read(

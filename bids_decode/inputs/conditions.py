@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
+from bids_decode.errors import DataError
 from bids_decode.events import REST, Event, count_overlaps, join_events, qualify
 from bids_decode.inputs.events import LabelMap
 from bids_decode.tables import simplify
@@ -150,11 +151,16 @@ def _join_labels(events: list[Event], task: str, label_map: LabelMap, counts: Co
             trials.append([event])
     joined = [event for event in events if not event.is_condition]
     for rows in trials:
-        # Where --select picks one of a trial's rows, that row names it.
-        labels = sorted({str(row.label) for row in [row for row in rows if row.is_selected] or rows})
+        # The selected rows describe the trial. If --test-select picks one, the trial must not train a model.
+        chosen = [row for row in rows if row.tests] or [row for row in rows if row.trains] or rows
+        if chosen[0].is_selected and len({row.value for row in chosen}) > 1:
+            raise DataError(
+                f"The trial at {chosen[0].onset:g} s has several rows, which differ in the --target column. "
+                "Choose one kind of row with --select."
+            )
+        labels = sorted({str(row.label) for row in chosen})
         name = "+".join(labels)
         counts["are listed under several labels, which are joined with +"] += len(labels) > 1
         label = label_map.get(qualify(name, task, label_map), name) if labels[1:] else name
-        trains, tests = any(row.trains for row in rows), any(row.tests for row in rows)
-        joined.append(replace(rows[0], label=label, trains=trains, tests=tests))
+        joined.append(replace(chosen[0], label=label))
     return joined

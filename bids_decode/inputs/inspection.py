@@ -166,7 +166,11 @@ def inspect_run(
         rows = read
     if checked is None or not rows:
         return checked if rows is not None else None
-    found = interpret_events(rows, task=run.task, label_map=label_map, join_gap=settings.labelling.join_gap)
+    try:
+        found = interpret_events(rows, task=run.task, label_map=label_map, join_gap=settings.labelling.join_gap)
+    except DataError as error:
+        event_problems.errors.append(DataError(f"{run.events[0]}: {error}"))
+        return None
     is_labelled = bool(found.trials) or any(
         event.label == REST for event in found.events if not settings.labelling.select
     )

@@ -177,8 +177,8 @@ class Result:
     def has(self, table: str) -> bool:
         return table in self.metrics["tables"]
 
-    def table(self, name: str) -> pd.DataFrame:
-        return read_tsv(self.root / self.metrics["tables"][name], is_trait=self.kind in ("trait", "ratings"))
+    def table(self, name: str, *, text: tuple[str, ...] = ()) -> pd.DataFrame:
+        return read_tsv(self.root / self.metrics["tables"][name], is_trait=self.kind in ("trait", "ratings"), text=text)
 
     def files(self, *tables: str) -> list[str]:
         return [self.metrics["tables"][name] for name in tables]

@@ -36,7 +36,7 @@ def draw_trait(result: Result) -> Chart:
 
 def draw_groups(result: Result) -> Chart:
     """Each person's score where there are two groups, and else which groups are confused."""
-    table, groups = result.table("traits"), result.metrics["groups"]
+    table, groups = result.table("traits", text=("observed", "predicted")), result.metrics["groups"]
     colours = colour_states(groups)
     if len(groups) == 2:
         figure, axes = drawing.make_rows(shorten_all(groups), 0.55, top=0.1)
@@ -46,7 +46,7 @@ def draw_groups(result: Result) -> Chart:
         axes.axvline(0, **accuracy.CHANCE_LINE)
         axes.set_xlabel(f"Score: {shorten(groups[0])} to the left of zero, {shorten(groups[1])} to the right")
     else:
-        counts = pd.crosstab(table["observed"].astype(str), table["predicted"].astype(str))
+        counts = pd.crosstab(table["observed"], table["predicted"])
         counts = counts.reindex(index=groups, columns=groups, fill_value=0)
         figure, axes = accuracy.draw_lone_matrix(counts.to_numpy(float), colours)
         axes.set(xlabel="Predicted group", ylabel="True group")

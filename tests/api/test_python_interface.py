@@ -2,6 +2,7 @@ from unittest import mock
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, cross_val_score
@@ -61,6 +62,27 @@ def test_estimators_take_files_images_and_arrays_and_work_with_scikit_learn(smal
     assert lstm.score(signals[5], y[5]) > 0.6
     with pytest.raises(DataError, match="time first"):
         clone(lstm).fit([own[:100] for own in signals], y)
+
+
+def test_tables_are_matched_by_the_names_of_their_columns(small_results):
+    rng, y = np.random.default_rng(0), np.tile(np.repeat(["a", "b"], 10), 5)
+    X = [pd.DataFrame({"up": y == "a", "down": y == "b"}) + rng.normal(size=(100, 2)) for _ in range(4)]
+    decoder = SequenceDecoder("linear", tr=2).fit([X[0], X[1][["down", "up"]], X[2]], [y] * 3)
+    assert decoder.score(X[3][["down", "up"]], y) == decoder.score(X[3].to_numpy(), y) > 0.65
+    with pytest.raises(DataError, match=r"do not match .*\(high, up\)"):
+        decoder.predict(X[3].rename(columns={"up": "high"}))
+    with pytest.raises(DataError, match="groups has 2 names"):
+        decoder.fit(X, [y] * 4, groups=[1, 2])
+
+    model, signals = load_model(small_results), read_tsv(next(small_results.glob("sub-02/func/*run-1*timeseries.tsv")))
+    assert model.predict_proba(signals.iloc[:, ::-1], tr=1.5).equals(model.predict_proba(signals, tr=1.5))
+    with pytest.raises(DataError, match="do not match"):
+        model.predict(signals.add_prefix("other"), tr=1.5)
+
+
+def test_files_and_images_can_be_mixed(small_study):
+    runs, y = [bold(small_study, 1), nib.load(bold(small_study, 2))], [states(small_study, p) for p in (1, 2)]
+    assert SequenceDecoder("linear", tr=1.5).fit(runs, y).score(runs, y) > 0.6
 
 
 def test_the_attention_estimator_reads_images_and_arrays_alike(small_study):

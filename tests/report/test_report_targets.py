@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from studies import compute, copy, read_metrics, read_tsv, write
 
 from bids_decode.outputs.basis import load_basis
 from bids_decode.pipeline import console
-from bids_decode.report import pages, wording
+from bids_decode.report import pages, traits, wording
 from bids_decode.simulate.study import Design, simulate_study
 
 LINEAR = ("--decoder", "linear", "--folds", 2, "--permutations", 99)
@@ -160,3 +161,13 @@ def test_dynamics_calibration_and_runs_without_a_task(people, tmp_path, caplog):
     metrics["conditions"]["balanced_accuracy_interval"] = [0.4, 0.7]
     console.announce_scores("x", metrics)
     assert "only tells task from rest" in caplog.text
+
+
+def test_groups_that_look_like_truth_values_are_drawn(people, tmp_path):
+    study = copy(people, tmp_path / "study")
+    table = read_tsv(study / "participants.tsv").assign(illness=["false", "true"] * 6)
+    table.to_csv(study / "participants.tsv", sep="\t", index=False)
+    out = compute(study, tmp_path / "out", "--target", "illness", *LINEAR)
+    with mock.patch.object(traits.drawing, "scatter_row", wraps=traits.drawing.scatter_row) as scatter:
+        read_page(out)
+    assert [len(call.args[2]) for call in scatter.call_args_list][-2:] == [6, 6]

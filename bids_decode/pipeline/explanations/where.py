@@ -43,8 +43,13 @@ MOST_TRIALS = 6000  # a set is decoded through the products of all pairs of tria
 FEWEST_PERMUTATIONS = 39  # of a searchlight, however long they take, so that a p can fall below 0.05
 
 
+def groups_features(value: str) -> bool:
+    """Whether a value of --regions makes its regions of the features, and not of locations."""
+    return value == SYSTEMS or Path(value).suffix in (".tsv", ".csv")
+
+
 def _names_systems(value: str, basis_label: str, format: str) -> bool:
-    return value == SYSTEMS or Path(value).suffix in (".tsv", ".csv") or (format == "parcels" and value == basis_label)
+    return groups_features(value) or (format == "parcels" and value == basis_label)
 
 
 def needs_voxels(call: Call) -> bool:

@@ -15,7 +15,7 @@ from bids_decode.outputs import names
 from bids_decode.outputs.workspace import Slot
 from bids_decode.pipeline.analyses.scoring import locate_scores
 from bids_decode.pipeline.call import Call
-from bids_decode.pipeline.explanations.where import SYSTEMS
+from bids_decode.pipeline.explanations.where import groups_features
 from bids_decode.pipeline.group.jobs import Work
 from bids_decode.pipeline.group.maps import add_group_maps, explain_missing_maps, find_common_bases
 from bids_decode.pipeline.group.people import Group
@@ -135,7 +135,7 @@ def _test_regions(group: Group) -> Tables:
     rows = group.read_tables("regions")
     if rows.empty:
         return {}
-    if SYSTEMS in group.call.settings.decoding.regions and not group.shares_features:
+    if any(map(groups_features, group.call.settings.decoding.regions)) and not group.shares_features:
         return {"regionscores": rows}
     is_significant = (rows["p_fwe"] < ALPHA).astype("Int64").mask(rows["p_fwe"].isna())
     by_region = rows.assign(is_significant=is_significant).groupby("region", sort=False)
