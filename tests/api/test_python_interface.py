@@ -64,7 +64,7 @@ def test_estimators_take_files_images_and_arrays_and_work_with_scikit_learn(smal
         clone(lstm).fit([own[:100] for own in signals], y)
 
 
-def test_tables_are_matched_by_the_names_of_their_columns(small_results):
+def test_tables_are_matched_by_the_names_of_their_columns(small_study, small_results):
     rng, y = np.random.default_rng(0), np.tile(np.repeat(["a", "b"], 10), 5)
     X = [pd.DataFrame({"up": y == "a", "down": y == "b"}) + rng.normal(size=(100, 2)) for _ in range(4)]
     decoder = SequenceDecoder("linear", tr=2).fit([X[0], X[1][["down", "up"]], X[2]], [y] * 3)
@@ -75,7 +75,9 @@ def test_tables_are_matched_by_the_names_of_their_columns(small_results):
         decoder.fit(X, [y] * 4, groups=[1, 2])
 
     model, signals = load_model(small_results), read_tsv(next(small_results.glob("sub-02/func/*run-1*timeseries.tsv")))
-    assert model.predict_proba(signals.iloc[:, ::-1], tr=1.5).equals(model.predict_proba(signals, tr=1.5))
+    confounds = scan(small_study, 2).confounds
+    forwards, backwards = (model.predict_proba(Scan(signals.iloc[:, ::step], confounds), tr=1.5) for step in (1, -1))
+    assert forwards.equals(backwards)
     with pytest.raises(DataError, match="do not match"):
         model.predict(signals.add_prefix("other"), tr=1.5)
 

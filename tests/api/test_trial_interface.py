@@ -43,6 +43,7 @@ def test_the_estimator_gives_the_numbers_of_the_command(out, X, y):
     decoder.fit([X[i] for i in train], [y[i] for i in train], groups=[PEOPLE[i] for i in train])
     (found,), written = decoder.predict_proba(X[0], y[0]), read_written(out, "predictions")
     np.testing.assert_allclose(found, written.filter(like="p_"), atol=2e-3)
+    assert decoder.predict_proba(X[0].iloc[:, ::-1], y[0])[0].equals(found)
     assert (list(found.columns), list(found.index)) == (ANIMALS, list(written["onset"]))
     table = Results(out).trials.predictions("x").query(f"fold == {folds[0]}")
     recalls = (table["state"] == table["predicted"]).groupby(table["state"]).mean()

@@ -177,7 +177,7 @@ def test_networks_are_tested_across_people_only_with_one_template(small_study, t
     own = compute(small_study, tmp_path / "own", *WITHIN, *people, "--features", "networks", "--n-networks", "4")
     assert read_group(own)["tables"].keys() == {"participants", "confusion", "regionscores"}
     assert sum("of their own" in note for note in read_group(own)["notes"]) == 2
-    table = write(tmp_path / "systems.tsv", "name\tsystem\n" + "".join(f"network0{n}\t{n % 2}\n" for n in range(1, 5)))
+    table = write(tmp_path / "systems.tsv", "name\tsystem\n" + "".join(f"network{n}\t{n % 2}\n" for n in range(1, 5)))
     compute(small_study, own, *WITHIN, *people[:-1], table, "--features", "networks", "--n-networks", "4")
     assert read_group(own)["tables"].keys() == {"participants", "confusion", "regionscores"}
     template = next(own.glob("sub-01/func/*basis.safetensors"))
