@@ -13,6 +13,7 @@ import pandas as pd
 from bids_decode.errors import DataError, UsageError
 from bids_decode.inputs.confounds import Confounds, no_confounds, read_confounds
 from bids_decode.limits import MIN_FRAMES
+from bids_decode.lists import abridge
 from bids_decode.samples import UNSCORED, Samples
 from bids_decode.settings.study import Cleaning
 from bids_decode.signals import coverage
@@ -27,7 +28,6 @@ from bids_decode.spaces.volume import VolumeSpace
 # A file, a 4D NIfTI image, an array with time first, or a Scan of one of those.
 Run: TypeAlias = Any
 MOST_MASK_RUNS = 20  # of the files from which the grid and the mask are chosen
-MOST_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def order_columns(run: Run, names: list[str] | None) -> Run:
     if names is None or found is None or found == names:
         return run
     if sorted(found) != sorted(names) or len(set(found)) < len(found):
-        odd = ", ".join(sorted(set(found) ^ set(names))[:MOST_NAMES_SHOWN]) or "a name occurs twice"
+        odd = abridge(sorted(set(found) ^ set(names))) or "a name occurs twice"
         raise DataError(
             f"A table's columns do not match those of the decoder ({odd}). "
             "Rename them, or pass table.to_numpy() if they are in the right order."
